@@ -1,0 +1,50 @@
+"""The `mlpserve` command. Each subcommand is a module with a `command` function or Typer group."""
+
+import importlib
+import signal
+import sys
+
+import typer
+
+from mlpserve import errors
+
+COMMANDS = {
+    "demo": "demo",
+    "train": "train",
+    "import": "import_",
+    "evaluate": "evaluate",
+    "predict": "predict",
+    "serve": "serve",
+    "models": "models",
+}
+# Every other error is the user's to mend, and exits 2.
+_FAILURES = (errors.TrainingFailed, errors.ModelFault, errors.Unavailable)
+
+
+def build(names: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Train an MLP regressor on a table, and serve it over REST and gRPC.",
+        callback=lambda: None,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+    )
+    for name in names:
+        command = importlib.import_module(f"mlpserve.cli.{COMMANDS[name]}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    # Unwind on SIGTERM as on Ctrl-C, so that staged and half-written files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    asked = [name for name in sys.argv[1:2] if name in COMMANDS]
+    try:
+        build(asked or [*COMMANDS])(prog_name="mlpserve")
+    except errors.MlpserveError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, _FAILURES) else 2)

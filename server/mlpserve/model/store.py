@@ -1,0 +1,176 @@
+"""The models folder: `NAME/VERSION/` bundles, and beside them a file that names the live one."""
+
+import fcntl
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound, nearest, quote
+from mlpserve.model.bundle import MANIFEST, Bundle
+from mlpserve.schema import Frozen
+
+LIVE = "live.json"
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+VERSION = re.compile(r"[1-9][0-9]{0,17}")
+
+_HISTORY = 20
+
+
+class Canary(Frozen):
+    version: PositiveInt
+    share: float = Field(gt=0, lt=1)
+
+
+class Live(Frozen):
+    version: PositiveInt
+    previous: tuple[PositiveInt, ...] = ()  # versions that were live before, the latest first
+    canary: Canary | None = None
+
+    def promoted(self, version: int) -> "Live":
+        earlier = [past for past in (self.version, *self.previous) if past != version]
+        return Live(version=version, previous=tuple(earlier[:_HISTORY]))
+
+
+def check_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{quote(name)} cannot name a model: use up to 128 letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit"
+        )
+    return name
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def names(self) -> list[str]:
+        """Models with at least one version. A folder that cannot be read counts as empty."""
+        return sorted(name for name in _folders(self.root, NAME) if self.versions(name))
+
+    def versions(self, name: str) -> list[int]:
+        return sorted(map(int, _folders(self.root / check_name(name), VERSION)))
+
+    def path(self, name: str, version: int) -> Path:
+        return self.root / check_name(name) / str(version)
+
+    def open(self, name: str, version: int) -> Bundle:
+        versions = self._known_versions(name)
+        if version not in versions:
+            known = ", ".join(map(str, versions[-10:]))
+            raise ModelNotFound(f"model {quote(name)} has no version {version}; it has {known}")
+        return Bundle.open(self.path(name, version))
+
+    def written_live(self, name: str) -> Live | None:
+        """The live-version file, if there is one. Raises `InvalidBundle` if it is unreadable."""
+        path = self.root / check_name(name) / LIVE
+        try:
+            return Live.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, ValidationError):
+            raise InvalidBundle(
+                f"{path} cannot be read; `mlpserve models promote {name} VERSION --force` "
+                "writes it anew"
+            ) from None
+
+    def live(self, name: str) -> Live | None:
+        """The live-version file or, without one, the newest good version."""
+        if written := self.written_live(name):
+            return written
+        for version in reversed(self.versions(name)):
+            with suppress(InvalidBundle):
+                self.open(name, version)
+                return Live(version=version)
+        return None
+
+    def resolve(self, model: str) -> tuple[Bundle, str | None]:
+        """Open `name`, `name:version` or a bundle's path.
+
+        For a bare name, also a sentence for the user: which version it is, and if a newer waits.
+        """
+        name, colon, version = model.partition(":")
+        if NAME.fullmatch(name) and VERSION.fullmatch(version):
+            return self.open(name, int(version)), None
+        if not (NAME.fullmatch(model) and self.versions(model)):
+            if (Path(model) / MANIFEST).exists():
+                return Bundle.open(Path(model)), None
+            if colon or not NAME.fullmatch(model):
+                raise ModelNotFound(f"{quote(model)} is not NAME, NAME:VERSION or a bundle's path")
+        newest, live = self._known_versions(name)[-1], self.live(name)
+        bundle = self.open(name, live.version if live else newest)
+        note = f"Using {name}:{bundle.version}, the live version."
+        if newest > int(bundle.version):
+            note += f" Version {newest} is newer, but not live: ask for {name}:{newest}."
+        return bundle, note
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Path]:
+        """A hidden folder to build a bundle in. It is removed unless `publish` has taken it."""
+        folder = self.root / f".staging-{check_name(name)}-{uuid.uuid4().hex}"
+        try:
+            folder.mkdir(parents=True)
+        except OSError as error:
+            raise InvalidInput(f"cannot write to {self.root}: {error.strerror}") from None
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def publish(self, staged: Path, name: str) -> Bundle:
+        """Make a sealed folder the next version. It goes live only if no other version is."""
+        Bundle.open(staged)
+        for path in (*staged.rglob("*"), staged):
+            _flush(path)
+        (self.root / check_name(name)).mkdir(exist_ok=True)
+        with self.locked(name):
+            versions = self.versions(name)
+            version = max(versions, default=0) + 1
+            # Written first: with no such file, the new version would be live as the newest.
+            if not versions or not (self.root / name / LIVE).exists():
+                live = self.live(name) if versions else None
+                self.write_live(name, live or Live(version=version))
+            staged.rename(self.path(name, version))
+        return self.open(name, version)
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        """Exclude other writers of this model. Readers need no lock: every change is a rename."""
+        with (self.root / check_name(name) / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def write_live(self, name: str, live: Live) -> None:
+        """Call while `locked`."""
+        draft = self.root / name / f".{LIVE}"
+        draft.write_text(live.model_dump_json(exclude_defaults=True) + "\n")
+        _flush(draft)
+        draft.replace(self.root / name / LIVE)
+
+    def _known_versions(self, name: str) -> list[int]:
+        if versions := self.versions(name):
+            return versions
+        hint = nearest(name, self.names())
+        raise ModelNotFound(f"there is no model {quote(name)} in {self.root}{hint}")
+
+
+def _folders(parent: Path, pattern: re.Pattern[str]) -> list[str]:
+    try:
+        with os.scandir(parent) as entries:
+            return [e.name for e in entries if pattern.fullmatch(e.name) and e.is_dir()]
+    except OSError:
+        return []
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

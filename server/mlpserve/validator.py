@@ -1,0 +1,335 @@
+"""The one input validator: every request, frame and file becomes `Rows` here.
+
+Pydantic decides what is wrong with a value. Arrays are screened in NumPy against the same limits,
+and only the cells that fail go to pydantic, so that every way in gives the same message.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice, starmap
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import ErrorDetails, SchemaValidator, ValidationError, core_schema
+
+from mlpserve.errors import InvalidInput, Remark, nearest, quote
+from mlpserve.schema import FLOAT32_MAX, UNSEEN, Category, Feature, Matrix, Number, Schema, Time
+
+MAX_DETAILS = 20
+MAX_WARNINGS = 100
+# A number draws a warning when it is outside the training range by this share of the range.
+RANGE_MARGIN = 0.1
+# Rows go to pydantic in pieces, which bounds the errors it collects and its hold on the GIL.
+_PIECE_ROWS = 1000
+_UNSEEN_BYTES = struct.pack("d", UNSEEN)
+_NO_NULL = "null is not allowed, since training never saw this feature missing"
+
+
+@dataclass(slots=True, eq=False)
+class Rows:
+    """Validated input. Only `Validator` makes these.
+
+    `data` holds an encoded matrix (see `schema`), row by row. A batch is the join of its requests'
+    buffers, so a small request never pays for an array of its own.
+    """
+
+    data: bytes | Matrix
+    count: int
+    unseen: dict[tuple[int, int], object] | None = None  # (row, column) -> the category as sent
+
+    @property
+    def matrix(self) -> Matrix:
+        return np.frombuffer(self.data).reshape(self.count, -1)
+
+
+@dataclass(frozen=True, slots=True)
+class Coded:
+    """A dictionary-encoded column: row `i` holds `values[codes[i]]`. Each is checked once."""
+
+    values: Sequence[object]
+    codes: NDArray[np.integer]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, row: int) -> object:
+        return self.values[self.codes[row]]
+
+
+# In an array of numbers NaN means missing; among Python values only None does.
+Column = NDArray[Any] | Coded | Sequence[object]
+
+
+class Validator:
+    """Stateless once built, so any thread may call it."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        features = schema.features
+        cells = [_cell_schema(feature) for feature in features]
+        self._cells = [SchemaValidator(core_schema.list_schema(cell)) for cell in cells]
+        self._named = SchemaValidator(core_schema.list_schema(_named_schema(schema, cells)))
+        self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
+        self._in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = (
+            itemgetter(*schema.names) if len(features) > 1 else lambda row: (row[schema.names[0]],)
+        )
+        self._pack = struct.Struct(f"{len(features)}d").pack
+        self._categories = [i for i, f in enumerate(features) if isinstance(f, Category)]
+        self._takes_null = np.array([feature.takes_null for feature in features])
+        self._lowest, self._highest = np.array([_limits(f) for f in features]).T.copy()
+        self._usual_low, self._usual_high = np.array([_usual(f) for f in features]).T.copy()
+
+    def rows(self, rows: Sequence[Any]) -> Rows:
+        """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
+        if not rows:
+            raise InvalidInput("there are no rows")
+        if len(rows) <= _PIECE_ROWS:
+            data = self._encode(rows, 0)
+        else:
+            starts = range(0, len(rows), _PIECE_ROWS)
+            data = b"".join([self._encode(rows[at : at + _PIECE_ROWS], at) for at in starts])
+        valid = Rows(data, len(rows))
+        # The search can match across cells, but it cannot miss: the array then decides.
+        if self._categories and _UNSEEN_BYTES in data:
+            valid.unseen = self._unseen(
+                valid.matrix, lambda row, column: self._sent(rows[row], column)
+            )
+        return valid
+
+    def matrix(self, values: NDArray[Any]) -> Rows:
+        """An array `[rows, features]` in schema order."""
+        width = len(self.schema.features)
+        if values.ndim != 2 or values.shape[1] != width:
+            raise InvalidInput(f"the shape is {list(values.shape)}, not [rows, {width}]")
+        if not (self.schema.numeric and values.dtype.kind in "fiu" and len(values)):
+            return self.columns(dict(zip(self.schema.names, values.T, strict=True)))
+        encoded = np.ascontiguousarray(values, dtype=np.float64)
+        self._refuse_faults(encoded, lambda row, column: encoded[row, column])
+        return Rows(encoded, len(encoded))
+
+    def columns(self, columns: Mapping[str, Column]) -> Rows:
+        """One column for each feature, by name."""
+        encoded, sent = self._encode_columns(columns)
+        self._refuse_faults(encoded, sent)
+        return Rows(encoded, len(encoded), self._unseen(encoded, sent))
+
+    def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
+        """Which cells draw a warning."""
+        return (encoded < self._usual_low) | (encoded > self._usual_high)
+
+    def warnings(self, rows: Rows, unusual: NDArray[np.bool_]) -> list[Remark]:
+        """Word the warnings of `rows`, given its cells from `unusual`."""
+        encoded = rows.matrix
+        remarks = []
+        for row, column in islice(_cells_of(unusual), MAX_WARNINGS):
+            feature, value = self.schema.features[column], float(encoded[row, column])
+            if isinstance(feature, Number) and feature.seen:
+                low, high = feature.seen
+                side = "below" if value < low else "above"
+                span = f"{quote(low)} to {quote(high)}"
+                message = f"{quote(value)} is {side} the training range {span}"
+            else:
+                message = f"{quote((rows.unseen or {})[row, column])} was not seen in training"
+            remarks.append(Remark(row, feature.name, message))
+        if unlisted := np.count_nonzero(unusual) - len(remarks):
+            remarks.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
+        return remarks
+
+    def _encode(self, rows: Sequence[Any], first: int) -> bytes:
+        named = isinstance(rows[0], dict)
+        try:
+            if named:
+                values = [*map(self._in_order, self._named.validate_python(rows))]
+            elif isinstance(rows[0], list | tuple) or len(self._cells) > 1:
+                values = self._listed.validate_python(rows)
+            else:
+                values = self._listed.validate_python([(value,) for value in rows])
+        except ValidationError as error:
+            raise self._explain(error, rows, first) from None
+        try:
+            return b"".join(starmap(self._pack, values))
+        except struct.error:  # a None, which NumPy turns into NaN
+            return np.array(values, dtype=np.float64).tobytes()
+
+    def _sent(self, row: Any, column: int) -> object:
+        if isinstance(row, dict):
+            return row[self.schema.names[column]]
+        return row[column] if isinstance(row, list | tuple) else row
+
+    def _unseen(
+        self, encoded: Matrix, sent: Callable[[int, int], object]
+    ) -> dict[tuple[int, int], object]:
+        cells = islice(_cells_of(encoded[:, self._categories] == UNSEEN), MAX_WARNINGS)
+        places = ((row, self._categories[index]) for row, index in cells)
+        return {place: sent(*place) for place in places}
+
+    def _explain(self, error: ValidationError, rows: Sequence[Any], first: int) -> InvalidInput:
+        names = self.schema.names
+        # A misspelt key is also a missing feature; the misspelling says more, so it goes first.
+        errors = sorted(
+            error.errors(include_url=False),
+            key=lambda found: (found["loc"][0], found["type"] != "extra_forbidden"),
+        )
+        faults: dict[Remark, None] = {}
+        for found in errors[:MAX_DETAILS]:
+            index, *inner = found["loc"]
+            row, key = int(index), inner[0] if inner else None
+            if found["type"] == "too_long" or (found["type"] == "missing" and type(key) is int):
+                size = len(rows[row])
+                fault = Remark(first + row, None, f"has {size} values for {len(names)} features")
+            elif key is None:
+                form = "an object" if isinstance(rows[0], dict) else "a list"
+                wanted = f"{form} like the first row" if row else "an object or a list"
+                fault = Remark(first + row, None, f"must be {wanted}, not {quote(rows[row])}")
+            elif found["type"] in ("extra_forbidden", "invalid_key"):
+                fault = self._unknown(first + row, str(key))
+            else:
+                column = key if isinstance(key, int) else names.index(key)
+                cause = _cause(self.schema.features[column], found)
+                fault = Remark(first + row, names[column], cause)
+            faults[fault] = None
+        return InvalidInput.of([*faults], len(faults) + len(errors[MAX_DETAILS:]))
+
+    def _unknown(self, row: int | None, key: str) -> Remark:
+        return Remark(row, key[:200], f"no such feature{nearest(key, self.schema.names)}")
+
+    def _encode_columns(
+        self, columns: Mapping[str, Column]
+    ) -> tuple[Matrix, Callable[[int, int], object]]:
+        """The encoded matrix, infinite where a value is bad, and a look-up of values as sent."""
+        schema = self.schema
+        unknown = [*columns.keys() - schema.names - schema.ignored]
+        absent = [f.name for f in schema.features if f.name not in columns and not f.optional]
+        if unknown or absent:
+            faults = [self._unknown(None, key) for key in sorted(unknown)[:MAX_DETAILS]]
+            faults += [Remark(None, name, "is required") for name in absent]
+            raise InvalidInput.of(faults[:MAX_DETAILS], len(unknown) + len(absent))
+        lengths = {name: len(columns[name]) for name in schema.names if name in columns}
+        leader, count = next(iter(lengths.items()), ("", 0))
+        for name, length in lengths.items():
+            if length != count:
+                cause = f"has {length:,} rows, but {quote(leader)} has {count:,}"
+                raise InvalidInput.of([Remark(None, name, cause)], 1)
+        if not count:
+            raise InvalidInput("there are no rows")
+        encoded = np.full((len(schema.features), count), np.nan)
+        for index, name in enumerate(schema.names):
+            if name in columns:
+                encoded[index] = self._encode_column(index, columns[name])
+        return encoded.T.copy(), lambda row, column: _cell(columns[schema.names[column]], row)
+
+    def _encode_column(self, index: int, column: Column) -> NDArray[Any]:
+        if isinstance(column, Coded):
+            return self._encode_column(index, column.values)[column.codes]
+        if isinstance(column, np.ndarray):
+            if column.dtype.kind not in "fiu":
+                return self._encode_column(index, [_cell(column, i) for i in range(len(column))])
+            if isinstance(self.schema.features[index], Number):
+                return column
+            values, codes = np.unique(column, return_inverse=True)
+            return self._encode_column(index, [_cell(values, i) for i in range(len(values))])[codes]
+        encoded = np.full(len(column), np.inf)
+        for at in range(0, len(column), _PIECE_ROWS):
+            piece = column[at : at + _PIECE_ROWS]
+            try:
+                encoded[at : at + len(piece)] = self._cells[index].validate_python(piece)
+            except ValidationError as error:
+                bad = {found["loc"][0] for found in error.errors(include_url=False)}
+                good = [row for row in range(len(piece)) if row not in bad]
+                encoded[at:][good] = self._cells[index].validate_python([piece[i] for i in good])
+        return encoded
+
+    def _refuse_faults(self, encoded: Matrix, sent: Callable[[int, int], object]) -> None:
+        within = (encoded >= self._lowest) & (encoded <= self._highest)
+        if within.all():
+            return
+        bad = ~(within | (np.isnan(encoded) & self._takes_null))
+        faults = []
+        for row, column in islice(_cells_of(bad), MAX_DETAILS):
+            feature = self.schema.features[column]
+            value = None if np.isnan(encoded[row, column]) else sent(row, column)
+            try:
+                self._cells[column].validate_python([value])
+            except ValidationError as error:
+                faults.append(Remark(row, feature.name, _cause(feature, error.errors()[0])))
+        if bad.any():
+            raise InvalidInput.of(faults, int(np.count_nonzero(bad)))
+
+
+def _cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+    """Each true cell's (row, column), row by row."""
+    return (divmod(int(flat), mask.shape[1]) for flat in np.flatnonzero(mask))
+
+
+def _cell(column: Column, row: int) -> object:
+    if not isinstance(column, np.ndarray):
+        return column[row]
+    value = column.item(row)
+    return None if value != value else value
+
+
+def _limits(feature: Feature) -> tuple[float, float]:
+    return feature.limits if isinstance(feature, Number) else (-FLOAT32_MAX, FLOAT32_MAX)
+
+
+def _usual(feature: Feature) -> tuple[float, float]:
+    if isinstance(feature, Category):
+        return 0, math.inf
+    if isinstance(feature, Time) or feature.seen is None:
+        return -math.inf, math.inf
+    low, high = feature.seen
+    return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
+
+
+def _cell_schema(feature: Feature) -> core_schema.CoreSchema:
+    if isinstance(feature, Number):
+        low, high = _limits(feature)
+        number = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=low, le=high)
+        return core_schema.nullable_schema(number) if feature.takes_null else number
+
+    def encode(value: object) -> float:
+        # Blank text is null, as an empty cell is: a BYTES tensor has no other way to say it.
+        if value is not None and not (isinstance(value, str) and not value.strip()):
+            return feature.encode(value)
+        if feature.takes_null:
+            return math.nan
+        raise ValueError(_NO_NULL)
+
+    return core_schema.no_info_plain_validator_function(encode)
+
+
+def _named_schema(schema: Schema, cells: list[core_schema.CoreSchema]) -> core_schema.CoreSchema:
+    fields = {
+        feature.name: core_schema.typed_dict_field(
+            core_schema.with_default_schema(cell, default=math.nan) if feature.optional else cell,
+            required=not feature.optional,
+        )
+        for feature, cell in zip(schema.features, cells, strict=True)
+    }
+    ignored = core_schema.typed_dict_field(core_schema.any_schema(), required=False)
+    return core_schema.typed_dict_schema(
+        fields | dict.fromkeys(schema.ignored, ignored), extra_behavior="forbid"
+    )
+
+
+def _cause(feature: Feature, found: ErrorDetails) -> str:
+    value, (low, high) = found["input"], _limits(feature)
+    match found["type"]:
+        case "missing":
+            return "is required"
+        case "value_error":
+            return str(found["ctx"]["error"])
+        case "finite_number":
+            return f"{quote(value)} is not a finite number"
+        case "greater_than_equal" if low > -FLOAT32_MAX:
+            return f"{quote(value)} is below the limit {quote(low)}"
+        case "less_than_equal" if high < FLOAT32_MAX:
+            return f"{quote(value)} is above the limit {quote(high)}"
+        case "greater_than_equal" | "less_than_equal":
+            return f"{quote(value)} is beyond the range of float32"
+        case _:
+            return _NO_NULL if value is None else f"{quote(value)} is not a number"

@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public tables, which are not part of the project."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("MLPSERVE_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("the public tables are absent; MLPSERVE_TEST_DATA names their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run the real command in its own process."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "mlpserve", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+
+    return run
