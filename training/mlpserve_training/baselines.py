@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import comb
+from math import comb, inf
 from typing import Literal
 
 import numpy as np
@@ -35,7 +35,12 @@ Function = Callable[[Matrix], Matrix]
 class Baseline:
     name: str  # "mean", "linear", "polynomial" or "gradient boosting"
     method: str  # how it was fitted, in a few words
-    scores: dict[str, float]
+    scores: dict[str, float | None]
+
+    @property
+    def rmse(self) -> float:
+        rmse = self.scores["rmse"]
+        return inf if rmse is None else rmse
 
 
 @dataclass(frozen=True)
@@ -80,18 +85,18 @@ def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> t
     return tuple(found)
 
 
-def verdict(rmse: float, baselines: Sequence[Baseline], part: str = "test") -> Verdict:
+def verdict(rmse: float | None, baselines: Sequence[Baseline], part: str = "test") -> Verdict:
     """Compare the model's RMSE on `part` with that of the best baseline on the same rows."""
-    if not baselines:
+    if rmse is None or not baselines:
         return Verdict("unknown", "No rows were held out, so the error on new rows is unknown.")
-    best = min(baselines, key=lambda baseline: baseline.scores["rmse"])
+    best = min(baselines, key=lambda baseline: baseline.rmse)
     mean = next(baseline for baseline in baselines if baseline.name == "mean")
-    theirs = best.scores["rmse"]
+    theirs = best.rmse
     against = f"{part} RMSE {figure(rmse)} against {figure(theirs)}"
-    if rmse >= mean.scores["rmse"] * (1 - LEVEL) and rmse > 0:
+    if rmse >= mean.rmse * (1 - LEVEL) and rmse > 0:
         sentence = (
             f"The model is no better than always answering the mean: "
-            f"{part} RMSE {figure(rmse)} against {figure(mean.scores['rmse'])}."
+            f"{part} RMSE {figure(rmse)} against {figure(mean.rmse)}."
         )
         return Verdict("loses", sentence)
     if abs(rmse - theirs) <= LEVEL * theirs:
@@ -99,8 +104,9 @@ def verdict(rmse: float, baselines: Sequence[Baseline], part: str = "test") -> V
         return Verdict("level", sentence)
     if rmse > theirs:
         return Verdict("loses", f"The model loses to the {best.name} baseline: {against}.")
-    gain = f"{min(1 - rmse / theirs, 0.99):.0%} lower than the best, {best.name}"
-    return Verdict("wins", f"The model beats every baseline: {against}, {gain}.")
+    gain = f"{min(1 - rmse / theirs, 0.99):.0%} lower"
+    sentence = f"The model beats every baseline: {against} for the best, {best.name} ({gain})."
+    return Verdict("wins", sentence)
 
 
 def sample(part: Part, rows: int, seed: int = 0) -> Part:
@@ -127,7 +133,7 @@ class _Design:
             for index, (feature, _) in enumerate(columns)
             if isinstance(feature, Category)
         }
-        self.numbers = [i for i in range(len(columns)) if i not in {*self._periods, *self._ranks}]
+        self.numbers = sorted({*range(len(columns))} - {*self._periods, *self._ranks})
         missing = np.isnan(inputs)
         self._gaps = np.flatnonzero(missing.any(axis=0))
         self._blank = missing.all(axis=0)
@@ -146,7 +152,7 @@ class _Design:
         )
 
     def for_trees(self, inputs: Matrix) -> Matrix:
-        columns = np.where(self._blank, 0, inputs)
+        columns = inputs.copy()
         for index in self._ranks:
             rank = self._rank(inputs, index)
             columns[:, index] = np.where(rank < _TREE_LEVELS, rank, np.nan)

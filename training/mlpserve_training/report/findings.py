@@ -23,7 +23,7 @@ class Findings:
     # An encoded matrix to `[1, rows]` or, with intervals, `[3, rows]`: prediction, lower, upper.
     predict: Callable[[Matrix], Matrix]
     # "train", "validation" and "test", where they have rows, to `scoring.scores.scores`.
-    scores: Mapping[str, Mapping[str, float]]
+    scores: Mapping[str, Mapping[str, float | None]]
     # Scored on the test rows or, if there are none, on the validation rows.
     baselines: Sequence[Baseline]
     # "train" and "validation" to the loss after each epoch.

@@ -1,0 +1,185 @@
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from html import unescape
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import sync_playwright
+
+from mlpserve.schema import Number
+from mlpserve.scoring.scores import scores
+from mlpserve_training.baselines import Baseline
+from mlpserve_training.report import Findings, Layer, measures, write_report
+from mlpserve_training.report.charts import Axis
+from tests.training.datasets import dataset_of
+
+MARKUP = '</style></svg><script>document.title="run"</script><img src=x>{{7*7}}'
+
+
+def findings_of(rows=400, width=3, *, reach=None, features=None, **options):
+    """y = 3*x0 + noise, and a model that knows it; its intervals extend `reach` either side."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, width))
+    dataset = dataset_of(x, 3 * x[:, 0] + random.uniform(-1, 1, rows), features, **options)
+    offsets = np.array([0.0] if reach is None else [0, -reach, reach])[:, None]
+
+    def predict(encoded):
+        return 3 * encoded[:, 0] + offsets
+
+    parts = {name: part for name in ("train", "test") if len(part := getattr(dataset, name))}
+    mean = Baseline("mean", "", scores(dataset.test.target, np.zeros(len(dataset.test))))
+    return Findings(
+        "model",
+        dataset,
+        predict,
+        {name: scores(part.target, predict(part.features)[0]) for name, part in parts.items()},
+        [mean] if len(dataset.test) else [],
+        curves={"train": [9, 3, 1, 0.3], "validation": [9, 4, 2, 2.5]},
+        kept_epoch=3,
+        layers=[Layer("dense", 64, 256, "relu"), Layer("dropout", 64, 0), Layer("dense", 1, 65)],
+        coverage=0.9 if reach else None,
+    )
+
+
+@pytest.fixture
+def render(tmp_path):
+    def run(findings):
+        write_report(tmp_path / "report.html", findings)
+        html = (tmp_path / "report.html").read_text("utf-8")
+        assert not re.search(r"\b(nan|inf|None)\b", html)
+        return html
+
+    return run
+
+
+def words(html):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html.partition("<body>")[2])).split())
+
+
+def test_holds_the_verdict_scores_charts_and_layers(render):
+    findings = findings_of()
+    text = words(render(findings))
+    train, test = findings.scores.values()
+    assert "The model beats every baseline" in text
+    for key, label in {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "huber": "Huber"}.items():
+        assert f"{label} {train[key]:.4f} {test[key]:.4f}" in text
+    for title in ("Learning curves", "Predicted against actual", "Residuals", "Total 321"):
+        assert title in text
+    assert "Fitted curve" not in text
+    assert "Intervals" not in text
+
+
+def test_one_feature_gets_the_fitted_curve(render):
+    assert "Fitted curve" in words(render(findings_of(width=1, reach=1)))
+
+
+def test_importance_finds_the_one_feature_that_matters():
+    findings = findings_of()
+    before = findings.dataset.test.features.copy()
+    rises = measures.importance(measures.Answers.of(findings), findings.predict)
+    assert rises == pytest.approx([np.sqrt(18 + 1 / 3) - np.sqrt(1 / 3), 0, 0], rel=0.15)
+    assert (findings.dataset.test.features == before).all()
+
+
+def test_coverage_is_measured_and_not_taken_from_the_aim(render):
+    findings = findings_of(rows=4000, reach=0.5)
+    test = findings.dataset.test
+    inside = np.abs(test.target - 3 * test.features[:, 0]) <= 0.5
+    text = words(render(findings))
+    assert f"They held {inside.mean():.1%} of 1,000 test rows, with a mean width of 1.000" in text
+    assert "The gap from the aim is beyond" in text
+    for rows in np.split(np.argsort(test.features[:, 0]), 5):
+        assert f"200 {inside[rows].mean():.1%} 1.000" in text
+
+
+def test_time_ordered_coverage_is_no_promise_and_is_given_by_period(render):
+    findings = findings_of(reach=1, split="ordered")
+    findings.dataset.test.target[-20:] += 10
+    text = words(render(findings))
+    assert "They held 80.0%" in text
+    assert "not a promise" in text
+    assert "1 (earliest) 20 100.0%" in text
+    assert "5 (latest) 20 0.0%" in text
+
+
+def test_without_test_rows_nothing_is_claimed(render):
+    text = words(render(findings_of(reach=1, test=0)))
+    assert "the error on new rows is unknown" in text
+    assert "coverage was not measured" in text
+    assert "training rows, which flatter the model" in text
+
+
+@pytest.mark.parametrize(("rows", "width"), [(4, 1), (600, 500), (1_000_000, 1)])
+def test_size_and_work_are_bounded(render, rows, width):
+    findings, asked = findings_of(rows, width, reach=1), []
+
+    def predict(encoded):
+        asked.append(len(encoded))
+        return findings.predict(encoded)
+
+    assert len(render(replace(findings, predict=predict))) < 200_000
+    assert sum(asked) <= 150_000
+
+
+@pytest.mark.parametrize("curve", [[], [0.0], [1.0, float("inf"), float("nan")], [0.0] * 5000])
+def test_a_constant_target_and_odd_curves(render, curve):
+    findings = findings_of(width=1)
+    findings.dataset.test.target[:] = 5
+    constant = replace(
+        findings,
+        predict=lambda encoded: np.full((3, len(encoded)), 5.0),
+        scores={"test": scores([5, 5], [5, 5])},
+        curves={"train": curve},
+    )
+    assert "R² n/a" in words(render(constant))
+
+
+@given(st.floats(-1e30, 1e30), st.floats(-9, 9))
+def test_ticks_lie_on_the_axis_and_differ(low, power):
+    ticks = Axis.over("", np.array([low, low + max(abs(low), 1) * 10**power])).ticks
+    assert 2 <= len(ticks) == len({label for _, label in ticks}) <= 7
+    assert all(0 <= at <= 100 and len(label) <= 9 for at, label in ticks)
+
+
+def test_an_offset_moves_from_the_ticks_to_the_title():
+    axis = Axis.over("price", np.array([1e9, 1e9 + 4]))
+    assert axis.heading == "price, counted from 1,000,000,000"
+    assert [label for _, label in axis.ticks] == ["0", "1", "2", "3", "4"]
+
+
+def test_loads_no_tensorflow():
+    code = "import sys, mlpserve_training.report; sys.exit('tensorflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_in_a_browser_text_stays_text_and_the_page_fits_a_phone(tmp_path):
+    name = MARKUP + "w" * 200
+    findings = findings_of(
+        width=1, reach=1, features=[Number(name=name)], target=name, notes=(name,), cautions=(name,)
+    )
+    findings = replace(findings, name=name, loss=name, facts={name: name})
+    write_report(tmp_path / "report.html", findings)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 360, "height": 740})
+        requests, messages = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.inner_text("h1") == name
+        assert page.locator("script, img").count() == 0
+        assert (len(requests), messages) == (1, [])
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator("path.dots").first.bounding_box()["width"] > 100
+        colours = []
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            colours.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert colours[0] != colours[1]
+        browser.close()
