@@ -1,0 +1,119 @@
+"""`mlpserve models`: describe bundles, and choose which version is live."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mlpserve.cli.common import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption, print_json
+from mlpserve.errors import ModelNotFound
+
+if TYPE_CHECKING:
+    from mlpserve.model.store import Live
+
+command = typer.Typer(
+    help="Describe bundles, and choose which version is live.", no_args_is_help=True
+)
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name.")]
+VersionArgument = Annotated[int, typer.Argument(metavar="VERSION", help="A version's number.")]
+ForceOption = Annotated[
+    bool, typer.Option("--force", help="Go ahead even if today's requests could then fail.")
+]
+
+
+@command.command("list")
+def list_models(models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False) -> None:
+    """List every version, with its state and scores."""
+    from mlpserve.cli import describing
+    from mlpserve.model.inventory import listing
+    from mlpserve.model.store import Store
+
+    if not models.is_dir():
+        raise ModelNotFound(f"there is no folder {models}; --models names the models folder")
+    store = Store(models)
+    listings = [listing(store, name) for name in store.names()]
+    if json:
+        print_json({"models": [describing.listing_record(found) for found in listings]})
+    else:
+        describing.print_listings(store, listings)
+
+
+@command.command()
+def show(
+    model: ModelArgument, models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False
+) -> None:
+    """Describe one version: its state, features, scores and origin."""
+    from mlpserve.cli import describing
+    from mlpserve.model.predictor import Predictor
+    from mlpserve.model.store import Store
+
+    bundle, note = Store(models).resolve(model)
+    Predictor(bundle)  # raises, with the reason, if a server would refuse it
+    if note:
+        describing.say(note, stderr=True)
+    if json:
+        print_json(describing.bundle_record(bundle))
+    else:
+        describing.print_bundle(bundle)
+
+
+@command.command()
+def promote(
+    name: NameArgument,
+    version: VersionArgument,
+    models: ModelsOption = DEFAULT_MODELS,
+    force: ForceOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Make a version live, and end any canary."""
+    from mlpserve.model import rollout
+    from mlpserve.model.store import Store
+
+    _tell(name, rollout.promote(Store(models), name, version, force=force), json)
+
+
+@command.command()
+def rollback(
+    name: NameArgument,
+    models: ModelsOption = DEFAULT_MODELS,
+    force: ForceOption = False,
+    json: JsonOption = False,
+) -> None:
+    """End the canary or, if there is none, return to the version that was live before."""
+    from mlpserve.model import rollout
+    from mlpserve.model.store import Store
+
+    _tell(name, rollout.rollback(Store(models), name, force=force), json)
+
+
+@command.command()
+def canary(
+    name: NameArgument,
+    version: VersionArgument,
+    share: Annotated[
+        float, typer.Option(help="Its share of the requests: above 0 and below 1, such as 0.1.")
+    ] = 0.1,
+    models: ModelsOption = DEFAULT_MODELS,
+    force: ForceOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Send a share of the requests that name no version to this one."""
+    from mlpserve.model import rollout
+    from mlpserve.model.store import Store
+
+    _tell(name, rollout.canary(Store(models), name, version, share, force=force), json)
+
+
+def _tell(name: str, live: "Live", json: bool) -> None:
+    from mlpserve.cli import describing
+
+    if json:
+        print_json(describing.live_record(name, live))
+    elif live.canary:
+        share = f"{live.canary.share * 100:g}%"
+        describing.say(
+            f"{name}:{live.canary.version} is the canary, with {share} of the requests; "
+            f"{name}:{live.version} is live."
+        )
+    else:
+        describing.say(f"{name}:{live.version} is live, with all the requests.")

@@ -1,0 +1,66 @@
+"""What a models folder holds, and the state of each version. Nothing here writes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mlpserve.errors import InvalidBundle, ModelNotFound
+from mlpserve.model.manifest import Manifest
+from mlpserve.model.predictor import Predictor
+from mlpserve.model.store import Live, Store
+
+Role = Literal["live", "canary", "waiting", "earlier"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    version: int
+    role: Role
+    manifest: Manifest | None  # None if the version is broken
+    fault: str | None = None
+
+    @property
+    def state(self) -> str:
+        return "broken" if self.fault else self.role
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    live: Live | None
+    fault: str | None  # why the live-version file cannot be read
+    entries: tuple[Entry, ...]
+
+
+def listing(store: Store, name: str) -> Listing:
+    """Every version, and any that should be taking traffic but is gone from the disk."""
+    live, fault = live_or_fault(store, name)
+    versions = {*store.versions(name)}
+    if live:
+        versions |= {live.version, (live.canary or live).version}
+    return Listing(name, live, fault, tuple(entry(store, name, v, live) for v in sorted(versions)))
+
+
+def live_or_fault(store: Store, name: str) -> tuple[Live | None, str | None]:
+    try:
+        return store.live(name), None
+    except InvalidBundle as error:
+        return None, str(error)
+
+
+def entry(store: Store, name: str, version: int, live: Live | None) -> Entry:
+    """A version is broken unless it loads and answers its check rows, as a server requires."""
+    try:
+        manifest = Predictor(store.open(name, version)).bundle.manifest
+    except (InvalidBundle, ModelNotFound) as error:
+        return Entry(version, role(version, live), None, str(error))
+    return Entry(version, role(version, live), manifest)
+
+
+def role(version: int, live: Live | None) -> Role:
+    if live is None:
+        return "waiting"
+    if live.canary and version == live.canary.version:
+        return "canary"
+    if version == live.version:
+        return "live"
+    return "waiting" if version > live.version else "earlier"
