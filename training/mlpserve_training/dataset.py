@@ -1,14 +1,15 @@
 """A table that has been read, understood, split and encoded: all that fitting needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.schema import Matrix, Schema
+from mlpserve_training.data_recipe import DataRecipe, SplitKind
 
-SplitKind = Literal["random", "ordered", "grouped"]
+__all__ = ["Dataset", "Decision", "Part", "SplitKind"]
 
 
 @dataclass(frozen=True)
@@ -47,3 +48,4 @@ class Dataset:
     decisions: tuple[Decision, ...]
     notes: tuple[str, ...]  # what was dropped or repaired, with counts
     cautions: tuple[str, ...]  # what the user must see first, such as a likely leak
+    recipe: DataRecipe = field(default_factory=DataRecipe)  # with every decision written in

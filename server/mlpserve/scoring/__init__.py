@@ -1,0 +1,1 @@
+"""Running a bundle on frames and files, and scoring its answers."""

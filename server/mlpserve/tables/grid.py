@@ -1,0 +1,66 @@
+"""What text files and sheets share: a grid of text with other things around and among its rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from mlpserve.errors import quote
+from mlpserve.headings import tidy
+from mlpserve.tables.layout import Layout, Row, footer
+from mlpserve.tables.table import Table, counted
+
+_FOOTER_ROWS = 30
+
+
+def blank(template: Table, layout: Layout, rows: Sequence[Row], places: Sequence[int]) -> Table:
+    """The table that `layout` found in `rows`, as yet without data."""
+    notes = []
+    top = layout.data if layout.header is None else layout.header
+    if titles := [text for row in rows[:top] if (text := _text(row))]:
+        lines = counted(len(titles), template.place_name)
+        notes.append(f"Skipped {lines} above the table, starting {quote(titles[0])}.")
+    if layout.data > top + 1:
+        notes.append(f"Skipped the units on {template.place_name} {places[layout.data - 1]}.")
+    frame = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
+    return replace(template, frame=frame, written=layout.written, notes=tuple(notes))
+
+
+def trimmed(table: Table, last: bool) -> Table:
+    """Without empty rows or, in a file's `last` piece, a footer. A repeated header is broken."""
+    frame, broken, notes = table.frame, dict(table.broken), table.notes
+    kept = np.ones(len(frame), dtype=bool)
+    kept[_rows_of(frame, [""] * frame.width)] = False
+    if table.has_header:
+        broken |= dict.fromkeys(_rows_of(frame, table.written).tolist(), "the header is repeated")
+    if last:
+        tail = np.flatnonzero(kept)[-_FOOTER_ROWS:]
+        rows = frame[tail].fill_null("").rows()
+        gaps = np.diff(table.places[tail], prepend=table.places[tail[:1]]) > 1
+        if extra := footer(rows, gaps.tolist()):
+            kept[tail[-extra:]] = False
+            lines = counted(extra, table.place_name)
+            notes += (f"Skipped {lines} below the table, starting {quote(_text(rows[-extra]))}.",)
+    if kept.all():
+        return replace(table, broken=broken)
+    moved = np.cumsum(kept) - 1
+    broken = {int(moved[row]): cause for row, cause in broken.items() if kept[row]}
+    frame, places = frame.filter(kept), table.places[kept]
+    return replace(table, frame=frame, places=places, broken=broken, notes=notes)
+
+
+def _rows_of(frame: pl.DataFrame, cells: Row) -> np.ndarray:
+    """The rows that hold just these cells, give or take padding. Most fail at the first column."""
+    rows = None
+    for column, cell in zip(frame, cells, strict=True):
+        text = column if rows is None else column.gather(rows)
+        same = (text.str.strip_chars() == cell.strip()).fill_null(not cell.strip()).arg_true()
+        rows = same if rows is None else rows.gather(same)
+        if not len(rows):
+            break
+    return np.zeros(0, dtype=np.int64) if rows is None else rows.to_numpy()
+
+
+def _text(row: Row) -> str:
+    return tidy(" ".join(row))

@@ -1,0 +1,82 @@
+"""Numbers as people write them: with either decimal mark, grouped thousands, signs and units."""
+
+import re
+from collections.abc import Iterable
+
+import polars as pl
+
+# In lower case. Among categories only the first few mean missing: "None" and "-" are often levels.
+MISSING_TEXT = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
+MISSING = (*MISSING_TEXT, "n.a.", "n.a", "none", "nil", "nat", "missing", ".", "-", "--", "\u2013",
+           "\u2014")  # fmt: skip
+
+_CURRENCY = r"R?\$|US\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF"
+UNIT = (
+    rf"{_CURRENCY}|%|° ?[CF]?|[mk]?g|lbs?|[kcm]m[23]?|m[23]|ft[23]?|sq ?ft|m/s|km/h|mph|[kM]?Wh?"
+    r"|[hkM]?Pa|m?bar|psi|[km]?V|k?Hz|rpm|pp[mb]|m[lL]|ms|min|hours?|days?|months?|years?|kcal|hp"
+)
+_AFFIXED = rf"^([-+(]?)(?:({_CURRENCY}) ?)?([-+(]?[0-9.,](?:.*[0-9.])?)([-)]?)(?: ?({UNIT}))?(\)?)$"
+# Both readings of such a cell are numbers, and one is a thousand times the other.
+_EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_OTHER = {".": ",", ",": "."}
+
+
+def _pattern(mark: str) -> str:
+    group, point = rf"[{_OTHER[mark]} '\u2019]", re.escape(mark)
+    # Groups of two are the Indian way, as in 1,23,456.
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{3}})+|(?:,[0-9]{{2}})+,[0-9]{{3}})"
+    whole = rf"(?:[0-9]+|{grouped})"
+    return rf"^[-+]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
+
+
+def is_missing(text: pl.Series, markers: Iterable[str] = MISSING) -> pl.Series:
+    return text.str.strip_chars().str.to_lowercase().is_in([*markers]).fill_null(value=True)
+
+
+def bare(text: pl.Series) -> pl.DataFrame:
+    """Each cell's `digits`, with a leading sign, and its `unit`. Null where it has no such form."""
+    cell = pl.first().str.normalize("NFKC").str.strip_chars()
+    parts = cell.str.replace_all("[\u2212\u2013]", "-").str.extract_groups(_AFFIXED)
+    early, currency, body, late, unit, last = (pl.col(str(group)) for group in range(1, 7))
+    digits = pl.concat_str(early, body, late, last).str.replace(r"^\((.*)\)$|^(.*)-$", "-${1}${2}")
+    found = text.to_frame().select(parts.struct.unnest())
+    return found.select(digits=digits, unit=pl.coalesce(currency, unit))
+
+
+def looks_numeric(text: pl.Series) -> pl.Series:
+    digits = bare(text)["digits"]
+    return digits.str.contains(f"{_pattern('.')}|{_pattern(',')}").fill_null(value=False)
+
+
+def decimal_votes(text: pl.Series) -> dict[str, int]:
+    """For each decimal mark, how many cells are numbers with that mark alone."""
+    digits = bare(text.filter(text.str.contains("[.,\uff0e]")))["digits"]
+    point, comma = (digits.str.contains(_pattern(mark)) for mark in ".,")
+    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+
+
+def undecided(text: pl.Series) -> pl.Series:
+    """Which cells are like 25.461 or 25,461."""
+    return bare(text)["digits"].str.contains(_EITHER).fill_null(value=False)
+
+
+def parse(text: pl.Series, mark: str) -> tuple[pl.Series, str | None]:
+    """Floats, null where a cell is not a number, and the unit that the cells carry.
+
+    A cell in another unit than the commonest is not a number.
+    """
+    plain = text if mark == "." else text.str.replace_many([".", ","], ["!", "."])
+    values = plain.cast(pl.Float64, strict=False)
+    if values.null_count() > text.null_count():
+        values = plain.str.strip_chars().cast(pl.Float64, strict=False)
+    if values.null_count() == text.null_count():
+        return values, None
+    rest = text.filter(values.is_null()).drop_nulls().unique(maintain_order=True)
+    digits, units = bare(rest)
+    valid = digits.str.contains(_pattern(mark)).fill_null(value=False)
+    unit = min(units.filter(valid).drop_nulls().mode(), default=None)
+    valid &= units.is_null() | units.eq_missing(unit)
+    spelt = digits.filter(valid).str.replace_all(f"[{_OTHER[mark]} '\u2019]", "")
+    numbers = spelt.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    late = text.replace_strict(rest.filter(valid), numbers, default=None, return_dtype=pl.Float64)
+    return values.fill_null(late), unit

@@ -1,0 +1,221 @@
+"""Opening a table: a file in any of the formats, or a frame."""
+
+import io
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+
+from mlpserve.errors import InvalidInput
+from mlpserve.tables import decoding, delimited, workbook
+from mlpserve.tables.layout import column_names
+from mlpserve.tables.options import ReadOptions
+from mlpserve.tables.table import Table, counted
+
+PIECE_BYTES = 1 << 22
+
+_WHOLE_PIECE_BYTES = 1 << 24
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+@dataclass(frozen=True)
+class FramePiece:
+    table: Table
+    progress: float
+
+    def read(self) -> Table:
+        return self.table
+
+
+Piece = delimited.TextPiece | FramePiece
+
+
+class Source:
+    """A table that is read piece by piece, as often as needed. Its pieces can be pickled."""
+
+    def __init__(
+        self, source: object, options: ReadOptions | None = None, expected: Collection[str] = ()
+    ) -> None:
+        """`expected` names some of its columns, which helps to find the header."""
+        self._source = (
+            Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+        )
+        self._expected = expected
+        label = str(source) if isinstance(self._source, Path) else "the frame"
+        nowhere = np.zeros(0, dtype=np.int64)
+        self._template = Table(pl.DataFrame(), label, (), nowhere, "row", options or ReadOptions())
+        self.spellings = self._template.spellings
+
+    def pieces(self, size: int = PIECE_BYTES) -> Iterator[Piece]:
+        """At least one piece, each of about `size` bytes. Text and Parquet are never held whole."""
+        path, template = self._source, self._template
+        with self._explained():
+            if not isinstance(path, Path):
+                yield from _slices(self._typed(*_frame_columns(path), first=0), size)
+                return
+            with path.open("rb") as file:
+                magic = file.read(4)
+            if magic == b"PAR1":
+                yield from self._parquet(path, size)
+            elif magic in _WORKBOOKS:
+                yield from _slices(workbook.read_sheet(path, template, self._expected), size)
+            elif _is_json(path, template.options):
+                yield from _slices(self._json(path), size)
+            else:
+                blocks = decoding.blocks(path, template.options.encoding, size)
+                yield from delimited.pieces(
+                    blocks, replace(template, place_name="line"), self._expected
+                )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        label = self._template.label
+        try:
+            yield
+        except InvalidInput as error:
+            gap = "," if str(error).startswith("line ") else ":"
+            raise InvalidInput(f"{label}{gap} {error}") from None
+        except OSError as error:
+            raise InvalidInput(f"cannot read {label}: {error.strerror or error}") from None
+        except pl.exceptions.PolarsError as error:
+            raise InvalidInput(f"cannot read {label}: {str(error).splitlines()[0]}") from None
+
+    def _typed(self, written: list[str], columns: list[pl.Series], first: int) -> Table:
+        if not columns:
+            raise InvalidInput("it has no columns")
+        frame = pl.DataFrame(dict(zip(column_names(written), columns, strict=True)))
+        places = np.arange(len(frame)) + first
+        return replace(self._template, frame=frame, written=tuple(written), places=places)
+
+    def _parquet(self, path: Path, size: int) -> Iterator[Piece]:
+        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        empty = scan.clear().collect()
+        total, done = scan.select(pl.len()).collect().item(), 0
+        batches = scan.collect_batches(chunk_size=_piece_rows(empty, size)) if total else [empty]
+        for frame in batches:
+            table = self._typed(frame.columns, frame.get_columns(), first=done + 1)
+            done += len(frame)
+            yield FramePiece(table, done / total if total else 1.0)
+
+    def _json(self, path: Path) -> Table:
+        blocks = decoding.blocks(path, self._template.options.encoding, _WHOLE_PIECE_BYTES)
+        data = b"".join(block for block, _ in blocks)
+        if data.lstrip().startswith(b"["):
+            frame = pl.read_json(io.BytesIO(data), infer_schema_length=None)
+            return self._typed(frame.columns, frame.get_columns(), first=1)
+        lines = data.split(b"\n")
+        places = np.array([number for number, line in enumerate(lines, 1) if line.strip()])
+        try:
+            frame = pl.read_ndjson(data, infer_schema_length=None)
+        except pl.exceptions.PolarsError:
+            for number in places:
+                if not _is_object(lines[number - 1]):
+                    raise InvalidInput(f"line {number}: it is not a JSON object") from None
+            raise
+        table = self._typed(frame.columns, frame.get_columns(), first=1)
+        return replace(table, places=places, place_name="line")
+
+
+def read_table(
+    source: object, options: ReadOptions | None = None, expected: Collection[str] = ()
+) -> Table:
+    """Read a file, or a pandas or polars frame, whole. Raises `InvalidInput`."""
+    parts = [p.read() for p in Source(source, options, expected).pieces(_WHOLE_PIECE_BYTES)]
+    starts = np.cumsum([0, *map(len, parts)])
+    table = replace(
+        parts[0],
+        frame=pl.concat([part.frame for part in parts], rechunk=False),
+        places=np.concatenate([part.places for part in parts]),
+        broken={
+            int(start + row): cause
+            for start, part in zip(starts, parts, strict=False)
+            for row, cause in part.broken.items()
+        },
+        notes=tuple(note for part in parts for note in part.notes),
+    ).whole()
+    if not len(table):
+        raise InvalidInput(f"{table.label} has no rows of data")
+    return _without_margins(table) if table.has_header else table
+
+
+def _without_margins(table: Table) -> Table:
+    """Without the columns that have neither a name nor a value."""
+    kept = [
+        (heading, column)
+        for heading, column in zip(table.written, table.frame, strict=True)
+        if heading.strip()
+        or (
+            column.count() and (column.dtype != pl.String or (column.str.strip_chars() != "").any())
+        )
+    ]
+    if len(kept) == len(table.written):
+        return table
+    note = f"Dropped {counted(len(table.written) - len(kept), 'empty column')}."
+    written, columns = zip(*kept, strict=True)
+    return replace(table, frame=pl.DataFrame(columns), written=written, notes=(*table.notes, note))
+
+
+def _piece_rows(frame: pl.DataFrame, size: int) -> int:
+    return max(size // (8 * max(frame.width, 8)), 1)
+
+
+def _slices(table: Table, size: int) -> Iterator[Piece]:
+    step = _piece_rows(table.frame, size)
+    for at in range(0, max(len(table), 1), step):
+        piece = replace(
+            table,
+            frame=table.frame.slice(at, step),
+            places=table.places[at : at + step],
+            broken={row - at: why for row, why in table.broken.items() if at <= row < at + step},
+            notes=() if at else table.notes,
+        )
+        yield FramePiece(piece, min((at + step) / max(len(table), 1), 1.0))
+
+
+def _is_json(path: Path, options: ReadOptions) -> bool:
+    start, _ = next(decoding.blocks(path, options.encoding, 4096), (b"", 1.0))
+    return b"".join(start[:200].split()).startswith((b'{"', b'[{"'))
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(orjson.loads(line), dict)
+    except orjson.JSONDecodeError:
+        return False
+
+
+def _frame_columns(frame: Any) -> tuple[list[str], list[pl.Series]]:
+    if isinstance(frame, pl.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, pl.DataFrame):
+        return frame.columns, frame.get_columns()
+    if not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
+        kind = type(frame).__name__
+        raise InvalidInput(f"a table is a path or a pandas or polars frame, not {kind}")
+    if any(frame.index.names) or frame.index.dtype.kind == "M":
+        frame = frame.reset_index(allow_duplicates=True)
+    return [str(name) for name in frame.columns], [_from_pandas(c) for _, c in frame.items()]
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    """One column, without the pyarrow that polars would need. Mixed values become text."""
+    kind = column.dtype.kind
+    if kind in "fiub" and isinstance(column.dtype, np.dtype):
+        return pl.Series(column.to_numpy())
+    if kind in "fiu":
+        return pl.Series(column.to_numpy(dtype=np.float64, na_value=np.nan))
+    if kind == "M" and getattr(column.dtype, "tz", None) is None:
+        return pl.Series(column.to_numpy(dtype="datetime64[us]"))
+    codes, distinct = column.factorize()
+    spelt = [
+        str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+        for value in distinct
+    ]
+    text = pl.Series([*spelt, None], dtype=pl.String).gather(codes)
+    return text.cast(pl.Categorical) if column.dtype.name == "category" else text

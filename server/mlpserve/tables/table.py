@@ -1,0 +1,309 @@
+"""A table in memory, with its cells as they were written, and their reading as values."""
+
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mlpserve import headings
+from mlpserve.errors import InvalidInput, nearest, quote
+from mlpserve.schema import Matrix
+from mlpserve.tables import numbers, times
+from mlpserve.tables.options import ReadOptions
+from mlpserve.validator import Coded
+
+_SAMPLE_CELLS = 20_000
+_LISTED_FAULTS = 5
+# With this many cells like "25,461" and none that says otherwise, the commas group thousands.
+_ENOUGH_THOUSANDS = 20
+
+
+class Ambiguous(InvalidInput):
+    """A column's cells can be read in two ways. Other rows of the same file may yet settle it."""
+
+
+@dataclass(frozen=True)
+class Values:
+    """A column read as numbers, or as seconds since 1970."""
+
+    array: Matrix  # NaN where a cell is missing or damaged
+    damaged: NDArray[np.int64]  # the rows whose cells are neither a value nor a missing marker
+    wanted: Literal["a number", "a date"]
+    unit: str | None = None
+    offsets: Matrix | None = None  # each time's seconds ahead of UTC, if any cell gives them
+
+    @property
+    def utc(self) -> Matrix:
+        return self.array if self.offsets is None else self.array - self.offsets
+
+
+@dataclass(frozen=True)
+class Table:
+    """All of a table, or one piece of a large one. Rows count from 0."""
+
+    frame: pl.DataFrame  # under tidy, distinct names; from a text file, every column is text
+    label: str
+    written: tuple[str, ...]  # the header as it was written; empty strings where there is none
+    places: NDArray[np.int64]  # each row's number in the file
+    place_name: Literal["line", "row"]
+    options: ReadOptions
+    separator: str | None = None  # None unless it came from a text file
+    broken: dict[int, str] = field(default_factory=dict)  # rows whose cells cannot be placed
+    notes: tuple[str, ...] = ()
+    # Each column's decimal mark or date order, once known. A file's pieces share this.
+    spellings: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def names(self) -> list[str]:
+        return self.frame.columns
+
+    @property
+    def has_header(self) -> bool:
+        return any(self.written)
+
+    def named(self, names: Sequence[str]) -> Self:
+        return replace(self, frame=self.frame.rename(dict(zip(self.names, names, strict=True))))
+
+    def find(self, wanted: Collection[str]) -> dict[str, str]:
+        """This table's name for each wanted column that it has, in whatever letter case."""
+        names = self.names
+        # A repeated heading is made distinct with a suffix, which a caller may know.
+        known = [n if n in wanted else w or n for n, w in zip(names, self.written, strict=True)]
+        try:
+            return {name: names[at] for name, at in headings.match(wanted, known).items()}
+        except InvalidInput as error:
+            raise InvalidInput(f"{self.label}: {error}") from None
+
+    def require(self, name: str) -> str:
+        if found := self.find([name]):
+            return found[name]
+        names = self.names
+        hint = nearest(name, names)
+        if not self.has_header:
+            hint = f"; it has no header, so its columns are {names[0]} to {names[-1]}"
+        elif len(names) == 1:
+            hint = f"; its only column is {quote(names[0])}; --separator may settle that"
+        raise InvalidInput(f"{self.label} has no column {quote(name)}{hint}")
+
+    def where(self, row: int, column: str | None = None) -> str:
+        place = f"{self.label}, {self.place_name} {self.places[row]}"
+        return place if column is None else f"{place}, column {quote(column)}"
+
+    def cell(self, name: str, row: int) -> str:
+        return quote(self.frame[name][int(row)])
+
+    def numbers(self, name: str) -> Matrix:
+        """A column of numbers, with NaN for missing. Raises `InvalidInput` at a damaged cell."""
+        values = self.read_numbers(name)
+        self.refuse_damage({name: values})
+        return values.array
+
+    def read_numbers(self, name: str) -> Values:
+        column, unit = self.frame[name], None
+        if column.dtype.is_numeric() or column.dtype == pl.Null:
+            parsed = column.cast(pl.Float64)
+        else:
+            column = self.text(name)
+            parsed, unit = numbers.parse(column, self.decimal_mark(name))
+        array = parsed.to_numpy()
+        if self._marker_numbers:
+            array = np.where(np.isin(array, self._marker_numbers), np.nan, array)
+        unread = np.isinf(array)
+        if parsed.null_count() > column.null_count():
+            unread |= parsed.is_null().to_numpy()
+        damaged = self._damaged(column, unread)
+        return Values(
+            np.where(unread, np.nan, array) if unread.any() else array, damaged, "a number", unit
+        )
+
+    def read_times(self, name: str) -> Values:
+        column, offsets = self.frame[name], None
+        if column.dtype == pl.Date:
+            seconds = column.dt.epoch("s")
+        elif isinstance(column.dtype, pl.Datetime):
+            seconds = column.dt.replace_time_zone(None).dt.epoch("us") / 1e6
+            if column.dtype.time_zone:
+                offsets = (seconds - column.dt.epoch("us") / 1e6).round()
+        elif column.dtype.is_numeric():
+            column = column.cast(pl.Float64).fill_nan(None)
+            seconds = times.number_seconds(column)
+        else:
+            column = self.text(name)
+            plain = times.iso_seconds(column)
+            seconds, offsets = self._spelt_times(name, column) if plain is None else (plain, None)
+        array = seconds.cast(pl.Float64).to_numpy()
+        shifts = None if offsets is None else offsets.cast(pl.Float64).fill_null(0).to_numpy()
+        return Values(array, self._damaged(column, np.isnan(array)), "a date", offsets=shifts)
+
+    def read_levels(self, name: str, keep: Collection[str] = ()) -> Coded:
+        """A column of categories as tidy text, or None where missing. `keep` are never missing."""
+        column = self.frame[name]
+        if column.dtype.is_float():
+            column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        else:
+            column = self.text(name)
+        distinct = column.drop_nulls().unique(maintain_order=True)
+        codes = column.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(len(distinct))
+        gone = numbers.is_missing(distinct, (*numbers.MISSING_TEXT, *self._marker_words))
+        gone |= distinct.cast(pl.Float64, strict=False).is_in(self._marker_numbers).fill_null(False)
+        levels = [
+            level if level in keep or not missing else None
+            for level, missing in zip(map(_tidy_level, distinct), gone, strict=True)
+        ]
+        if column.null_count():
+            levels.append(None)
+        return Coded(levels, codes.to_numpy())
+
+    def text(self, name: str) -> pl.Series:
+        column = self.frame[name]
+        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+            raise InvalidInput(
+                f"{self.label}, column {quote(name)}: it holds {column.dtype.base_type()} values, "
+                "not numbers, text or dates"
+            )
+        return column.cast(pl.String)
+
+    def damage(self, name: str, values: Values, row: int) -> str:
+        return f"{self.cell(name, row)} is not {values.wanted}"
+
+    def refuse_damage(self, columns: dict[str, Values], remedy: str = "") -> None:
+        """Name the first damaged cells of `columns`, unless the options take them as missing."""
+        total = sum(len(values.damaged) for values in columns.values())
+        if total and self.options.damaged == "stop":
+            cells = sorted(
+                (row, name)
+                for name, found in columns.items()
+                for row in found.damaged[:_LISTED_FAULTS]
+            )
+            faults = [f"{self.where(r, n)}: {self.damage(n, columns[n], r)}" for r, n in cells]
+            raise _listed(faults, total, f"--damaged missing treats such cells as missing{remedy}")
+
+    def whole(self) -> Self:
+        """This table without its broken rows, if the options allow leaving them out."""
+        if not self.broken:
+            return self
+        rows = sorted(self.broken)
+        if self.options.damaged == "stop":
+            faults = [f"{self.where(row)}: {self.broken[row]}" for row in rows[:_LISTED_FAULTS]]
+            raise _listed(faults, len(rows), "--damaged missing leaves such rows out")
+        kept = np.ones(len(self), dtype=bool)
+        kept[rows] = False
+        shown = ", ".join(str(self.places[row]) for row in rows[:_LISTED_FAULTS])
+        more = ", ..." if len(rows) > _LISTED_FAULTS else ""
+        note = f"Left out {counted(len(rows), 'broken row')}: {self.place_name} {shown}{more}."
+        frame, places = self.frame.filter(kept), self.places[kept]
+        return replace(self, frame=frame, places=places, broken={}, notes=(*self.notes, note))
+
+    def decimal_mark(self, name: str) -> str:
+        """By the column's own cells or, where those could be either, by the other columns."""
+        if known := self.options.decimal or self.spellings.get(name):
+            return known
+        column = self.text(name)
+        for cells in (column.head(200), column):
+            if not cells.str.contains("[.,\uff0e]").any():
+                continue
+            votes = numbers.decimal_votes(cells)
+            # A few cells may be damaged ones, so a sample has to be unanimous.
+            if any(votes.values()) and (
+                cells is column or sorted(votes.values())[1] > 9 * min(votes.values()) + 9
+            ):
+                return self.spellings.setdefault(name, max(votes, key=votes.__getitem__))
+        marked = column.str.contains("[.,]").arg_true()
+        open_rows = marked.filter(numbers.undecided(column.gather(marked)))
+        if not len(open_rows):
+            return "."
+        return self._mark_from_context(name, open_rows)
+
+    def _mark_from_context(self, name: str, open_rows: pl.Series) -> str:
+        cells = self.text(name).gather(open_rows)
+        commas = int(cells.str.contains(",", literal=True).sum())
+        elsewhere = [mark for mark, votes in self._decimal_votes.items() if votes]
+        favours_points = self.separator not in (";", "\t", "|")
+        if elsewhere == ["."] or (elsewhere == [","] and (commas or not favours_points)):
+            return elsewhere[0]
+        if favours_points and elsewhere != [","] and not commas:
+            return "."
+        if self.separator == "," and not elsewhere and commas >= _ENOUGH_THOUSANDS:
+            return "."
+        row = int(open_rows[0])
+        raise Ambiguous(
+            f"{self.where(row, name)}: {self.cell(name, row)} could have a decimal mark or a "
+            "thousands separator; say which mark is the decimal one with --decimal . or --decimal ,"
+        )
+
+    @cached_property
+    def _decimal_votes(self) -> dict[str, int]:
+        text = self.frame.select(pl.col(pl.String))
+        cells = pl.concat(text.head(max(_SAMPLE_CELLS // max(text.width, 1), 10)).get_columns())
+        votes = numbers.decimal_votes(cells)
+        return {mark: count + (mark in self.spellings.values()) for mark, count in votes.items()}
+
+    def _spelt_times(self, name: str, column: pl.Series) -> tuple[pl.Series, pl.Series | None]:
+        distinct = column.drop_nulls().unique(maintain_order=True)
+        readings = times.split(distinct)
+        order = self.options.date_order or self.spellings.get(name)
+        if order is None:
+            order, *others = times.likeliest_orders(readings)
+            if not others:
+                self.spellings[name] = order
+            for other in others:
+                differ = (readings[order] != readings[other]).arg_true()
+                if len(differ):
+                    row = int((column == distinct[differ[0]]).arg_true()[0])
+                    raise Ambiguous(
+                        f"{self.where(row, name)}: {self.cell(name, row)} could be read with "
+                        f"--date-order {order} or --date-order {other}, and no cell shows which"
+                    )
+        as_number = distinct.str.replace(",", ".").str.strip_chars().cast(pl.Float64, strict=False)
+        seconds = readings[order].fill_null(times.number_seconds(as_number))
+
+        def spread(values: pl.Series) -> pl.Series:
+            return column.replace_strict(distinct, values, default=None, return_dtype=pl.Float64)
+
+        return spread(seconds), spread(readings["offset"]) if readings["offset"].count() else None
+
+    def _damaged(self, column: pl.Series, unread: NDArray[np.bool_]) -> NDArray[np.int64]:
+        rows = np.flatnonzero(unread)
+        if not len(rows):
+            return rows
+        cells = column.gather(rows).cast(pl.String)
+        return rows[~numbers.is_missing(cells, self.markers).to_numpy()]
+
+    @cached_property
+    def markers(self) -> tuple[str, ...]:
+        """What stands for missing among numbers and dates, in lower case."""
+        return (*numbers.MISSING, *self._marker_words)
+
+    @cached_property
+    def _marker_words(self) -> list[str]:
+        return [marker.strip().lower() for marker in self.options.missing]
+
+    @cached_property
+    def _marker_numbers(self) -> list[float]:
+        markers = pl.Series(
+            [word.replace(",", ".") for word in self._marker_words], dtype=pl.String
+        )
+        return markers.cast(pl.Float64, strict=False).drop_nulls().to_list()
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def _tidy_level(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip("\0").strip())
+
+
+def _listed(faults: Sequence[str], total: int, remedy: str) -> InvalidInput:
+    shown = [*faults[:_LISTED_FAULTS]]
+    if total > len(shown):
+        shown.append(f"and {total - len(shown):,} more")
+    return InvalidInput(f"{shown[0]}; {remedy}" if total == 1 else "\n  ".join([*shown, remedy]))
