@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+from tests import bundles
+from tests.servers import FRONTENDS, Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -31,3 +32,26 @@ def cli():
         return subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A models folder that no test changes. `bundles.linear` gives each model's answers."""
+    folder = tmp_path_factory.mktemp("models")
+    bundles.publish(folder, "numeric")
+    bundles.publish(folder, "numeric", bias=100)
+    bundles.publish(folder, "mixed", bundles.MIXED, intervals=True)
+    return folder
+
+
+@pytest.fixture(scope="session", params=FRONTENDS)
+def frontend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def server(models, frontend):
+    """One server with default settings for each front end."""
+    with Server(models, frontend=frontend) as running:
+        yield running
+        assert not running.events("internal error")

@@ -1,0 +1,1 @@
+"""The gRPC interface: its `.proto` file, and stubs that `proto/generate.py` makes from it."""

@@ -4,6 +4,7 @@ import difflib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,19 +25,19 @@ class Remark:
 class MlpserveError(Exception):
     """Anything that mlpserve raises on purpose. The message is fit to show to a user."""
 
-
-class InvalidInput(MlpserveError):
-    """Rows, a table, a recipe or an option cannot be used as given."""
-
     def __init__(self, message: str, details: Sequence[Remark] = ()) -> None:
         super().__init__(message)
         self.details = tuple(details)
 
     @classmethod
-    def of(cls, faults: Sequence[Remark], total: int) -> "InvalidInput":
+    def of(cls, faults: Sequence[Remark], total: int = 1) -> Self:
         """Report the first of `total` faults, with those in `faults` as details."""
         more = f" (and {total - 1:,} more)" if total > 1 else ""
         return cls(f"{faults[0]}{more}", faults)
+
+
+class InvalidInput(MlpserveError):
+    """Rows, a table, a recipe or an option cannot be used as given."""
 
 
 class ModelNotFound(MlpserveError):

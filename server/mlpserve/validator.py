@@ -6,7 +6,8 @@ and only the cells that fail go to pydantic, so that every way in gives the same
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice, starmap
 from operator import itemgetter
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import ErrorDetails, SchemaValidator, ValidationError, core_schema
 
-from mlpserve.errors import InvalidInput, Remark, nearest, quote
+from mlpserve.errors import InvalidInput, Remark, TooLarge, nearest, quote
 from mlpserve.schema import FLOAT32_MAX, UNSEEN, Category, Feature, Matrix, Number, Schema, Time
 
 MAX_DETAILS = 20
@@ -67,8 +68,9 @@ Column = NDArray[Any] | Coded | Sequence[object]
 class Validator:
     """Stateless once built, so any thread may call it."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, max_rows: int = sys.maxsize) -> None:
         self.schema = schema
+        self.max_rows = max_rows
         features = schema.features
         cells = [_cell_schema(feature) for feature in features]
         self._cells = [SchemaValidator(core_schema.list_schema(cell)) for cell in cells]
@@ -85,8 +87,7 @@ class Validator:
 
     def rows(self, rows: Sequence[Any]) -> Rows:
         """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
-        if not rows:
-            raise InvalidInput("there are no rows")
+        self.check_count(len(rows))
         if len(rows) <= _PIECE_ROWS:
             data = self._encode(rows, 0)
         else:
@@ -105,7 +106,8 @@ class Validator:
         width = len(self.schema.features)
         if values.ndim != 2 or values.shape[1] != width:
             raise InvalidInput(f"the shape is {list(values.shape)}, not [rows, {width}]")
-        if not (self.schema.numeric and values.dtype.kind in "fiu" and len(values)):
+        self.check_count(len(values))
+        if not (self.schema.numeric and values.dtype.kind in "fiu"):
             return self.columns(dict(zip(self.schema.names, values.T, strict=True)))
         encoded = np.ascontiguousarray(values, dtype=np.float64)
         self._refuse_faults(encoded, lambda row, column: encoded[row, column])
@@ -117,9 +119,25 @@ class Validator:
         self._refuse_faults(encoded, sent)
         return Rows(encoded, len(encoded), self._unseen(encoded, sent))
 
+    def check_count(self, rows: int) -> None:
+        if not rows:
+            raise InvalidInput("there are no rows")
+        if rows > self.max_rows:
+            raise TooLarge(f"{rows:,} rows are more than the limit of {self.max_rows:,} a request")
+
+    def check_names(self, names: Set[str]) -> None:
+        schema = self.schema
+        unknown = sorted(names - {*schema.names} - schema.ignored)
+        absent = [f.name for f in schema.features if f.name not in names and not f.optional]
+        if unknown or absent:
+            faults = [self._unknown(None, key) for key in unknown[:MAX_DETAILS]]
+            faults += [Remark(None, name, "is required") for name in absent]
+            raise InvalidInput.of(faults[:MAX_DETAILS], len(unknown) + len(absent))
+
     def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
         """Which cells draw a warning."""
-        return (encoded < self._usual_low) | (encoded > self._usual_high)
+        unusual: NDArray[np.bool_] = (encoded < self._usual_low) | (encoded > self._usual_high)
+        return unusual
 
     def warnings(self, rows: Rows, unusual: NDArray[np.bool_]) -> list[Remark]:
         """Word the warnings of `rows`, given its cells from `unusual`."""
@@ -202,20 +220,14 @@ class Validator:
     ) -> tuple[Matrix, Callable[[int, int], object]]:
         """The encoded matrix, infinite where a value is bad, and a look-up of values as sent."""
         schema = self.schema
-        unknown = [*columns.keys() - schema.names - schema.ignored]
-        absent = [f.name for f in schema.features if f.name not in columns and not f.optional]
-        if unknown or absent:
-            faults = [self._unknown(None, key) for key in sorted(unknown)[:MAX_DETAILS]]
-            faults += [Remark(None, name, "is required") for name in absent]
-            raise InvalidInput.of(faults[:MAX_DETAILS], len(unknown) + len(absent))
+        self.check_names(columns.keys())
         lengths = {name: len(columns[name]) for name in schema.names if name in columns}
         leader, count = next(iter(lengths.items()), ("", 0))
         for name, length in lengths.items():
             if length != count:
                 cause = f"has {length:,} rows, but {quote(leader)} has {count:,}"
-                raise InvalidInput.of([Remark(None, name, cause)], 1)
-        if not count:
-            raise InvalidInput("there are no rows")
+                raise InvalidInput.of([Remark(None, name, cause)])
+        self.check_count(count)
         encoded = np.full((len(schema.features), count), np.nan)
         for index, name in enumerate(schema.names):
             if name in columns:
@@ -224,14 +236,15 @@ class Validator:
 
     def _encode_column(self, index: int, column: Column) -> NDArray[Any]:
         if isinstance(column, Coded):
-            return self._encode_column(index, column.values)[column.codes]
+            return self._encode_column(index, column.values).take(column.codes)
         if isinstance(column, np.ndarray):
             if column.dtype.kind not in "fiu":
                 return self._encode_column(index, [_cell(column, i) for i in range(len(column))])
             if isinstance(self.schema.features[index], Number):
                 return column
             values, codes = np.unique(column, return_inverse=True)
-            return self._encode_column(index, [_cell(values, i) for i in range(len(values))])[codes]
+            distinct = [_cell(values, i) for i in range(len(values))]
+            return self._encode_column(index, Coded(distinct, codes))
         encoded = np.full(len(column), np.inf)
         for at in range(0, len(column), _PIECE_ROWS):
             piece = column[at : at + _PIECE_ROWS]

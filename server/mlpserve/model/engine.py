@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlpserve.errors import DeviceUnavailable, ModelFault
+from mlpserve.errors import DeviceUnavailable, ModelFault, Remark
 from mlpserve.model import devices
 from mlpserve.model.devices import Device
 from mlpserve.schema import Matrix
@@ -53,7 +53,7 @@ class Engine:
         """`[rows, columns]` to `[outputs, rows]` of finite numbers, or `ModelFault`."""
         values = np.empty((len(self._outputs), len(inputs)))
         for at in range(0, len(inputs), PIECE_ROWS):
-            piece = inputs[at : at + PIECE_ROWS].astype(self._input_type, copy=False)
+            piece = inputs[at : at + PIECE_ROWS].astype(self.input_type, copy=False)
             try:
                 results = self._session.run(self._outputs, {self._input: piece})
             except Exception as error:  # onnxruntime's errors share no narrower base
@@ -64,8 +64,8 @@ class Engine:
                     raise ModelFault(f"the model returned {count}")
                 values[index, at : at + PIECE_ROWS] = result.ravel()
         if not np.isfinite(values).all():
-            row = np.isfinite(values).all(axis=0).argmin()
-            raise ModelFault(f"row {row}: the model returned a value that is not finite")
+            row = int(np.isfinite(values).all(axis=0).argmin())
+            raise ModelFault.of([Remark(row, None, "the model's answer is not a finite number")])
         return values
 
     def _open_cpu(self, graph: bytes) -> None:
@@ -87,7 +87,7 @@ class Engine:
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _INPUT_TYPES:
             raise ModelFault("the model must take one input, of float32 or float64")
-        self._input, self._input_type = inputs[0].name, _INPUT_TYPES[inputs[0].type]
+        self._input, self.input_type = inputs[0].name, _INPUT_TYPES[inputs[0].type]
 
     def _time(self, inputs: Matrix) -> float:
         timings = []

@@ -1,5 +1,7 @@
 """A bundle that is loaded, warm and shown to give the answers it gave when it was made."""
 
+import sys
+
 import numpy as np
 
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelFault
@@ -14,14 +16,14 @@ _TOLERANCE = 1e-4
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle, device: str = "cpu") -> None:
+    def __init__(self, bundle: Bundle, device: str = "cpu", max_rows: int = sys.maxsize) -> None:
         """Raises `InvalidBundle`, or `DeviceUnavailable` for a GPU that cannot run the model."""
         manifest = bundle.manifest
         self.bundle = bundle
         self.schema = manifest.model_schema
-        self.validator = Validator(self.schema)
+        self.validator = Validator(self.schema, max_rows)
         try:
-            encoded = self.validator.rows(manifest.checks.rows).matrix
+            encoded = Validator(self.schema).rows(manifest.checks.rows).matrix
         except InvalidInput as error:
             raise InvalidBundle(f"{bundle.path}: its check rows are not valid: {error}") from None
         try:
@@ -39,10 +41,13 @@ class Predictor:
         return self.engine.run(self.schema.graph_input(encoded))
 
     def predict(self, rows: Rows) -> Prediction:
-        encoded = rows.matrix
-        unusual = self.validator.unusual(encoded)
+        return self.answer(rows, self.run(rows.matrix))
+
+    def answer(self, rows: Rows, values: Matrix) -> Prediction:
+        """Put the outputs for `rows` together with their warnings."""
+        unusual = self.validator.unusual(rows.matrix)
         warnings = self.validator.warnings(rows, unusual) if unusual.any() else ()
-        return Prediction(self.bundle.version, self.run(encoded), warnings)
+        return Prediction(self.bundle.version, values, warnings)
 
 
 def reproduces(values: Matrix, expected: Matrix) -> bool:

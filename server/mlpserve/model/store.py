@@ -32,6 +32,10 @@ class Live(Frozen):
     previous: tuple[PositiveInt, ...] = ()  # versions that were live before, the latest first
     canary: Canary | None = None
 
+    @property
+    def named(self) -> set[int]:
+        return {self.version, *self.previous, *([self.canary.version] if self.canary else [])}
+
     def promoted(self, version: int) -> "Live":
         earlier = [past for past in (self.version, *self.previous) if past != version]
         return Live(version=version, previous=tuple(earlier[:_HISTORY]))
@@ -114,10 +118,8 @@ class Store:
     def stage(self, name: str) -> Iterator[Path]:
         """A hidden folder to build a bundle in. It is removed unless `publish` has taken it."""
         folder = self.root / f".staging-{check_name(name)}-{uuid.uuid4().hex}"
-        try:
+        with self._writing(self.root):
             folder.mkdir(parents=True)
-        except OSError as error:
-            raise InvalidInput(f"cannot write to {self.root}: {error.strerror}") from None
         try:
             yield folder
         finally:
@@ -128,21 +130,27 @@ class Store:
         Bundle.open(staged)
         for path in (*staged.rglob("*"), staged):
             _flush(path)
-        (self.root / check_name(name)).mkdir(exist_ok=True)
+        with self._writing(self.root / check_name(name)):
+            (self.root / name).mkdir(exist_ok=True)
         with self.locked(name):
-            versions = self.versions(name)
-            version = max(versions, default=0) + 1
+            versions, live, unreadable = self.versions(name), None, False
+            try:
+                live = self.live(name)
+            except InvalidBundle:
+                unreadable = True
+            # A number that has been live is never used again, even if its folder was deleted.
+            version = max([*versions, *(live.named if live else ())], default=0) + 1
             # Written first: with no such file, the new version would be live as the newest.
-            if not versions or not (self.root / name / LIVE).exists():
-                live = self.live(name) if versions else None
-                self.write_live(name, live or Live(version=version))
+            if not (versions and unreadable):
+                self.write_live(name, live if live and versions else Live(version=version))
             staged.rename(self.path(name, version))
         return self.open(name, version)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
         """Exclude other writers of this model. Readers need no lock: every change is a rename."""
-        with (self.root / check_name(name) / ".lock").open("w") as lock:
+        folder = self.root / check_name(name)
+        with self._writing(folder), (folder / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
@@ -152,6 +160,13 @@ class Store:
         draft.write_text(live.model_dump_json(exclude_defaults=True) + "\n")
         _flush(draft)
         draft.replace(self.root / name / LIVE)
+
+    @contextmanager
+    def _writing(self, folder: Path) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InvalidInput(f"cannot write to {folder}: {error.strerror}") from None
 
     def _known_versions(self, name: str) -> list[int]:
         if versions := self.versions(name):

@@ -1,0 +1,1 @@
+"""The REST transport: decode, call the service, encode."""

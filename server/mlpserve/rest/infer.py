@@ -1,0 +1,112 @@
+"""The Open Inference Protocol's `infer` over REST, with JSON or binary tensors."""
+
+from functools import partial
+from typing import Any
+
+import orjson
+
+from mlpserve.errors import InvalidInput, quote
+from mlpserve.prediction import Prediction
+from mlpserve.rest.messages import JSON, Reply, parse
+from mlpserve.serving.repository import Served
+from mlpserve.serving.service import Decoded
+from mlpserve.tensors import Tensor, nan_to_null, read_parameters, select_outputs, to_rows
+
+LENGTH_HEADER = b"inference-header-content-length"
+
+_Wanted = tuple[tuple[int, bool], ...]  # each output's index, and whether it goes as binary
+_ALL: dict[int, _Wanted] = {count: tuple((i, False) for i in range(count)) for count in (1, 3)}
+_BINARY = (b"content-type", b"application/octet-stream")
+_INT_ONLY = {int}
+
+
+def decode(body: bytes, served: Served, json_length: int | None = None) -> Decoded:
+    """`json_length` is the value of `LENGTH_HEADER`: binary tensors follow that many bytes."""
+    if json_length is not None and not 0 < json_length <= len(body):
+        raise InvalidInput(
+            f"Inference-Header-Content-Length must be the length of the JSON that starts the body: "
+            f"from 1 to {len(body):,}, not {json_length:,}"
+        )
+    request, lenient = parse(body[:json_length], served)
+    inputs, request_id = request.get("inputs"), request.get("id")
+    if type(inputs) is not list:
+        raise InvalidInput('the body needs "inputs": a list of tensors')
+    if request_id is not None and type(request_id) is not str:
+        raise InvalidInput(f'"id" must be text, not {quote(request_id)}')
+    tensors: list[Tensor] = []
+    at = json_length or len(body)
+    for given in inputs:
+        try:
+            name, datatype, shape = given["name"], given["datatype"], given["shape"]
+            if not (type(name) is type(datatype) is str and {*map(type, shape)} <= _INT_ONLY):
+                raise TypeError
+            shape = [*shape]
+        except (KeyError, TypeError):
+            raise InvalidInput(
+                f'input {len(tensors)} needs a "name", a "datatype" and a "shape" of whole numbers'
+            ) from None
+        data = given.get("data")
+        size = _parameters(given)[0].get("binary_data_size") if "parameters" in given else None
+        if size is None and type(data) is list:
+            if lenient:
+                data = nan_to_null([nan_to_null(v) if type(v) is list else v for v in data])
+        elif data is None and type(size) is int and 0 <= size <= len(body) - at:
+            data, at = body[at : at + size], at + size
+        else:
+            raise InvalidInput(
+                f'the input {quote(name)} needs either "data", as a list, or a "binary_data_size" '
+                "that fits in the bytes after the JSON"
+            )
+        tensors.append(Tensor(name, datatype, shape, data))
+    if at != len(body):
+        raise InvalidInput(f"the last {len(body) - at:,} bytes of the body belong to no input")
+    wanted, timeout = _ALL[len(served.outputs)], None
+    if "parameters" in request or "outputs" in request:
+        parameters, timeout = _parameters(request)
+        wanted = _wanted(request.get("outputs"), parameters.get("binary_data_output"), served)
+    return to_rows(tensors, served.validator), partial(_encode, served, request_id, wanted), timeout
+
+
+def _parameters(holder: dict[str, Any]) -> tuple[dict[str, Any], float | None]:
+    parameters = holder.get("parameters") or {}
+    if type(parameters) is not dict:
+        raise InvalidInput(f'"parameters" must be an object, not {quote(parameters)}')
+    return parameters, read_parameters(parameters)
+
+
+def _wanted(outputs: Any, binary: object, served: Served) -> _Wanted:
+    if not outputs:
+        return tuple((index, binary is True) for index in range(len(served.outputs)))
+    if type(outputs) is not list or not all(
+        type(output) is dict and type(output.get("name")) is str for output in outputs
+    ):
+        raise InvalidInput('"outputs" must be a list of objects, each with a "name"')
+    indices = select_outputs([output["name"] for output in outputs], served.outputs)
+    forms = [_parameters(output)[0].get("binary_data", binary) is True for output in outputs]
+    return tuple(zip(indices, forms, strict=True))
+
+
+def _encode(served: Served, request_id: str | None, wanted: _Wanted, answer: Prediction) -> Reply:
+    values, outputs, raw = answer.values, [], []
+    shape = (values.shape[1], 1)
+    for index, binary in wanted:
+        output: dict[str, Any] = {"name": served.outputs[index], "datatype": "FP64", "shape": shape}
+        if binary:
+            raw.append(values[index].tobytes())
+            output["parameters"] = {"binary_data_size": len(raw[-1])}
+        else:
+            output["data"] = values[index].tolist()
+        outputs.append(output)
+    reply: dict[str, Any] = {
+        "model_name": served.name,
+        "model_version": served.version,
+        "outputs": outputs,
+    }
+    if request_id is not None:
+        reply["id"] = request_id
+    if answer.warnings:
+        reply["parameters"] = {"warnings": orjson.dumps(answer.warnings).decode()}
+    head = orjson.dumps(reply)
+    if not raw:
+        return 200, JSON, head
+    return 200, (_BINARY, (LENGTH_HEADER, b"%d" % len(head))), b"".join([head, *raw])

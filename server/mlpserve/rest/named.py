@@ -1,0 +1,84 @@
+"""Named features, in the shapes of TF Serving's `:predict` and `:regress`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from mlpserve.errors import InvalidInput, quote
+from mlpserve.prediction import Prediction
+from mlpserve.rest.messages import JSON, Reply, parse
+from mlpserve.serving.repository import Served
+from mlpserve.serving.service import Decoded
+from mlpserve.tensors import MATRIX
+from mlpserve.validator import Rows, Validator
+
+
+def decode_predict(body: bytes, served: Served) -> Decoded:
+    request, validator = parse(body, served)[0], served.validator
+    if "inputs" in request:
+        if "instances" in request:
+            raise InvalidInput('give "instances" or "inputs", not both')
+        return _columns(request["inputs"], validator), _encode_outputs, None
+    rows = request.get("instances")
+    if type(rows) is not list:
+        raise InvalidInput('the body needs "instances": a list with one object for each row')
+    if rows and type(rows[0]) is dict and MATRIX in rows[0] and _is_matrix(rows[0], validator):
+        # The SavedModel's one input, by name.
+        rows = [row[MATRIX] if _is_matrix(row, validator) else row for row in rows]
+    return validator.rows(rows), _encode_predictions, None
+
+
+def decode_regress(body: bytes, served: Served) -> Decoded:
+    request = parse(body, served)[0]
+    examples, context = request.get("examples"), request.get("context", {})
+    if type(examples) is not list or any(type(one) is not dict for one in [*examples, context]):
+        raise InvalidInput('"examples" must be a list of objects, and "context" an object')
+    served.validator.check_count(len(examples))
+    served.validator.check_names(context.keys() | examples[0].keys())
+    for row, example in enumerate(examples):
+        if shared := example.keys() & context.keys():
+            raise InvalidInput(f'row {row}: {quote(min(shared))} is also in "context"')
+    rows = [{key: _single(value) for key, value in (context | one).items()} for one in examples]
+    return served.validator.rows(rows), _encode_results, None
+
+
+def _is_matrix(value: Any, validator: Validator) -> bool:
+    return type(value) is dict and [*value] == [MATRIX] and MATRIX not in validator.schema.names
+
+
+def _single(value: Any) -> Any:
+    """TF Serving's clients may wrap a feature's one value in a list."""
+    return value[0] if type(value) is list and len(value) == 1 else value
+
+
+def _columns(inputs: Any, validator: Validator) -> Rows:
+    if _is_matrix(inputs, validator):
+        inputs = inputs[MATRIX]
+    if type(inputs) is list:
+        return validator.rows(inputs)
+    if type(inputs) is not dict:
+        raise InvalidInput('"inputs" must be a list of rows, or an object with a list a feature')
+    columns = {}
+    for name, column in inputs.items():
+        column = column if type(column) is list else [column]
+        columns[name] = [*map(_single, column)] if column and type(column[0]) is list else column
+    return validator.columns(columns)
+
+
+def _encoder(key: str) -> Callable[[Prediction], Reply]:
+    def encode(prediction: Prediction) -> Reply:
+        values = prediction.values.tolist()
+        reply = {"model_version": prediction.model_version, key: values[0]}
+        if len(values) > 1:
+            _, reply["lower"], reply["upper"] = values
+        if prediction.warnings:
+            reply["warnings"] = prediction.warnings
+        return 200, JSON, orjson.dumps(reply)
+
+    return encode
+
+
+_encode_predictions, _encode_outputs, _encode_results = map(
+    _encoder, ("predictions", "outputs", "results")
+)

@@ -1,0 +1,1 @@
+"""The gRPC transport: decode, call the service, encode."""

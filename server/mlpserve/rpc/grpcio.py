@@ -1,0 +1,76 @@
+"""The handlers, served by grpcio."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any, NoReturn
+
+import grpc
+
+from mlpserve.errors import MlpserveError
+from mlpserve.rpc.handlers import Handlers, Stream, Unary, unsupported
+from mlpserve.rpc.status import status_of
+from mlpserve.serving.service import Call
+
+_Servicing = grpc.aio.ServicerContext[bytes, bytes]
+
+
+class _Context:
+    __slots__ = ("_call",)
+
+    def __init__(self, call: _Servicing) -> None:
+        self._call = call
+
+    def headers(self) -> dict[bytes, bytes]:
+        pairs: Any = self._call.invocation_metadata() or ()
+        return {key.encode(): value.encode() for key, value in pairs if isinstance(value, str)}
+
+    def timeout(self) -> float:
+        remaining = self._call.time_remaining()
+        return math.inf if remaining is None else remaining
+
+    async def watch(self, call: Call, answer: asyncio.Future[bytes]) -> None:
+        """grpcio cancels the handler, and with it the future that the handler awaits."""
+
+
+class Dispatcher(grpc.GenericRpcHandler):
+    def __init__(self, handlers: Handlers) -> None:
+        self._methods = {path: _unary(handle) for path, handle in handlers.unary.items()}
+        self._methods |= {path: _stream(handle) for path, handle in handlers.streams.items()}
+
+    def service(self, details: grpc.HandlerCallDetails) -> Any:
+        if method := self._methods.get(details.method):
+            return method
+
+        async def refuse(payloads: AsyncIterator[bytes], call: Any) -> None:
+            await _abort(call, unsupported(details.method))
+
+        return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+def _unary(handle: Unary) -> Any:
+    async def method(payload: bytes, call: Any) -> bytes:
+        try:
+            return await handle(payload, _Context(call))
+        except MlpserveError as error:
+            await _abort(call, error)
+
+    return grpc.unary_unary_rpc_method_handler(method)
+
+
+def _stream(handle: Stream) -> Any:
+    async def method(payloads: AsyncIterator[bytes], call: Any) -> None:
+        try:
+            async with aclosing(handle(payloads, _Context(call))) as replies:
+                async for reply in replies:
+                    await call.write(reply)
+        except MlpserveError as error:
+            await _abort(call, error)
+
+    return grpc.stream_stream_rpc_method_handler(method)
+
+
+async def _abort(call: _Servicing, error: MlpserveError) -> NoReturn:
+    code, message, trailers = status_of(error)
+    await call.abort(code, message, tuple(trailers))

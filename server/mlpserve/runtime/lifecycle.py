@@ -1,0 +1,21 @@
+"""How a serving process says that it is up, and hears that it should stop."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+
+Listening = Callable[[int, int], None]  # told the REST and gRPC ports
+
+
+class Stop:
+    """SIGTERM drains first, for a load balancer's sake. Ctrl-C does not wait for that."""
+
+    def __init__(self) -> None:
+        self.asked, self.hurry = asyncio.Event(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self.asked.set)
+        loop.add_signal_handler(signal.SIGINT, self.now)
+
+    def now(self) -> None:
+        self.asked.set()
+        self.hurry.set()

@@ -1,0 +1,87 @@
+"""One serving process, from loading its models to draining. Run as a module by the supervisor."""
+
+import asyncio
+import gc
+import socket
+import sys
+from collections import deque
+from collections.abc import Awaitable
+from importlib import import_module
+
+import uvloop
+
+from mlpserve.errors import MlpserveError
+from mlpserve.rest.app import build_app
+from mlpserve.rest.gate import Gate
+from mlpserve.rpc.handlers import Handlers
+from mlpserve.runtime.lifecycle import Listening, Stop
+from mlpserve.runtime.link import Link
+from mlpserve.runtime.standard import StandardFrontend
+from mlpserve.serving import logs
+from mlpserve.serving.access import Keys
+from mlpserve.serving.metrics import Snapshot
+from mlpserve.serving.service import Service
+from mlpserve.serving.settings import Settings
+
+
+async def work(service: Service, stop: Stop, listening: Listening, *, shared: bool) -> None:
+    settings = service.settings
+    await service.repository.start()
+    handlers = Handlers(service)
+    kind = StandardFrontend
+    if settings.frontend == "h2corn":  # an optional extra, chosen at run time
+        kind = import_module("mlpserve.runtime.h2").H2Frontend
+    frontend = kind(service, Gate(service, build_app(service)), handlers)
+    listening(*await frontend.start(shared))
+    # Requests make few cycles. Left alone, the collector would walk every imported module for them.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    watch = asyncio.create_task(service.repository.watch())
+    await stop.asked.wait()
+
+    service.draining = True
+    logs.log("draining", seconds=0 if stop.hurry.is_set() else settings.drain)
+    frontend.retire()
+    await asyncio.wait([asyncio.create_task(stop.hurry.wait())], timeout=settings.drain)
+    watch.cancel()
+    handlers.end_streams()
+    await frontend.stop(settings.request_timeout)
+    logs.log("stopped")
+
+
+async def _supervised(end: socket.socket) -> int:
+    link, stop = await Link.over(end), Stop()
+    kind, start = await link.receive()
+    if kind == "closed":
+        return 0
+    settings: Settings = start[0]
+    keys: Keys = start[1]
+    logs.configure(settings.log_format)
+    scrapes: deque[asyncio.Future[Snapshot]] = deque()
+
+    def gather() -> Awaitable[Snapshot]:
+        scrapes.append(asyncio.get_running_loop().create_future())
+        link.send("gather")
+        return asyncio.shield(scrapes[-1])
+
+    async def listen() -> None:
+        while (message := await link.receive())[0] != "closed":
+            if message[0] == "report":
+                link.send("snapshot", service.snapshot())
+            else:
+                scrapes.popleft().set_result(message[1])
+        stop.now()  # the supervisor has died, and no worker outlives it
+
+    service = Service(settings, keys, gather)
+    listener = asyncio.create_task(listen())
+    try:
+        await work(service, stop, lambda *_: link.send("listening"), shared=True)
+    except MlpserveError as error:
+        link.send("failed", error)
+        await asyncio.wait([listener], timeout=1)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(uvloop.run(_supervised(socket.socket(fileno=int(sys.argv[1])))))

@@ -1,0 +1,1 @@
+"""The serving core. It knows no transport, and runs on the event loop unless it says so."""

@@ -1,0 +1,227 @@
+"""The one service under every transport."""
+
+import asyncio
+import logging
+import math
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from time import monotonic
+from typing import Any, Protocol
+
+from mlpserve import errors
+from mlpserve.prediction import Prediction
+from mlpserve.serving import drift, logs
+from mlpserve.serving.access import Keys
+from mlpserve.serving.batcher import Abandoned
+from mlpserve.serving.intake import Intake
+from mlpserve.serving.metrics import SECONDS, Metrics, Snapshot
+from mlpserve.serving.repository import Repository, Served
+from mlpserve.serving.settings import Settings
+from mlpserve.validator import Rows
+
+Encode = Callable[[Prediction], Any]
+# A request's rows, how to write its reply, and the seconds that it will wait, if it says.
+Decoded = tuple[Rows, Encode, float | None]
+# Called with the request's payload. It may run on any thread.
+Decode = Callable[[Any, Served], Decoded]
+
+# A larger payload is decoded on a thread, which lets the loop answer others meanwhile.
+_INLINE_BYTES = 1 << 20
+
+_OUTCOMES: dict[type[Exception], str] = {
+    errors.InvalidInput: "invalid",
+    errors.Unsupported: "invalid",
+    errors.Unauthenticated: "unauthenticated",
+    errors.ModelNotFound: "not_found",
+    errors.TooLarge: "too_large",
+    errors.Overloaded: "overloaded",
+    errors.Unavailable: "unavailable",
+    errors.DeadlineExceeded: "deadline",
+    Abandoned: "abandoned",
+}
+
+
+class Caller(Protocol):
+    """Where a reply goes: a future, or anything with these methods of one."""
+
+    def done(self) -> bool: ...
+    def set_result(self, result: Any, /) -> None: ...
+    def set_exception(self, exception: errors.MlpserveError, /) -> None: ...
+
+
+class Call:
+    """One prediction request, from its arrival until its caller has a reply or an error."""
+
+    __slots__ = (
+        "abandoned", "arrived", "caller", "deadline", "encode", "id", "rows", "served", "service",
+        "transport",
+    )  # fmt: skip
+    rows: Rows
+    encode: Encode
+
+    def __init__(
+        self,
+        service: "Service",
+        transport: str,
+        caller: Caller,
+        timeout: float = math.inf,
+        id: str | None = None,
+    ) -> None:
+        self.service, self.transport, self.caller, self.id = service, transport, caller, id
+        self.abandoned = caller.done
+        self.served: Served | None = None
+        self.arrived = now = monotonic()
+        self.deadline = now + (timeout if timeout < service.timeout else service.timeout)
+
+    def restart(self, timeout: float) -> None:
+        """Count from now: the time that a body took to upload was the client's."""
+        self.arrived = monotonic()
+        self.deadline = self.arrived + min(timeout, self.service.timeout)
+
+    def succeed(self, prediction: Prediction, now: float) -> None:
+        if self.abandoned():
+            return self.fail(Abandoned("the caller left"))
+        try:
+            reply = self.encode(prediction)
+        except Exception as error:
+            return self.fail(error)
+        seconds = now - self.arrived
+        successes, latency = self.served.meters[self.transport]  # type: ignore[union-attr]
+        successes[0] += 1
+        latency[bisect_left(SECONDS, seconds)] += 1
+        latency[-1] += seconds
+        if self.service.access_log:
+            logs.log("request", logging.INFO, **self._describe("ok"))
+        return self.caller.set_result(reply)
+
+    def fail(self, error: Exception) -> None:
+        if not isinstance(error, errors.MlpserveError):
+            logs.log_bug(error)
+            error = errors.MlpserveError("the server failed; its log says where")
+        outcome = _OUTCOMES.get(type(error), "error")
+        fields = self._describe(outcome)
+        labels = (fields["model"], fields["version"], self.transport, outcome)
+        self.service.metrics.series("requests", *labels)[0] += 1
+        self.service.failures.write(logging.ERROR if outcome == "error" else logging.INFO, **fields)
+        if not self.abandoned():
+            self.caller.set_exception(error)
+
+    def _describe(self, outcome: str) -> dict[str, Any]:
+        self.id = logs.request_id(self.id)
+        return {
+            "request_id": self.id,
+            "model": self.served.name if self.served else "",
+            "version": self.served.version if self.served else "",
+            "transport": self.transport,
+            "outcome": outcome,
+            "ms": round((monotonic() - self.arrived) * 1000, 3),
+        }
+
+
+class Service:
+    def __init__(
+        self,
+        settings: Settings,
+        keys: Keys,
+        gather: Callable[[], Awaitable[Snapshot]] | None = None,
+    ) -> None:
+        """`gather` sums every worker's `snapshot`; without it, this worker is the only one."""
+        self.settings, self.keys, self._gather = settings, keys, gather
+        self.timeout, self.access_log = settings.request_timeout, settings.access_log
+        self.metrics = Metrics()
+        self.intake = Intake(settings.max_request_bytes)
+        self.failures = logs.FailureLog()
+        self.repository = Repository(settings, self.metrics)
+        self.draining = False
+        self._decoding = asyncio.Lock()  # parsed JSON is many times its size: one at a time
+
+    @property
+    def ready(self) -> bool:
+        return not self.draining and any(entry.live for entry in self.repository.entries.values())
+
+    def begin(self, call: Call, served: Served, decode: Decode, payload: Any) -> None:
+        """Validate a request and queue it. Whatever happens goes to the call's caller."""
+        call.served = served
+        try:
+            served.batcher.check_room()
+            call.rows, call.encode, timeout = decode(payload, served)
+            if timeout is not None:
+                call.deadline = min(call.deadline, call.arrived + timeout)
+            served.batcher.submit(call)
+        except Exception as error:
+            call.fail(error)
+
+    async def submit(
+        self, call: Call, name: str, version: str, decode: Decode, payload: Any, size: int
+    ) -> None:
+        """`begin`, for a request of `size` bytes that may be large or need its version loaded."""
+        repository = self.repository
+        try:
+            served = repository.loaded(name, version) or await repository.acquire(name, version)
+            call.served = served
+            if size > _INLINE_BYTES:
+                async with self._decoding:
+                    served.batcher.check_room()
+                    payload, decode = await asyncio.to_thread(decode, payload, served), _decoded
+        except Exception as error:
+            call.fail(error)
+        else:
+            self.begin(call, served, decode, payload)
+
+    def snapshot(self) -> Snapshot:
+        """This worker's counts."""
+        snapshot = self.metrics.snapshot() | {("workers",): [1.0]} | _memory()
+        for entry in self.repository.entries.values():
+            for served in entry.loaded.values():
+                labels, device = (served.name, served.version), served.predictor.engine.device
+                snapshot[("queue_rows", *labels)] = [served.batcher.queued_rows]
+                snapshot[("model_loaded", *labels, entry.role(served), device.name)] = [1]
+                snapshot |= served.batcher.window.snapshot(*labels, monotonic())
+        return snapshot
+
+    async def totals(self) -> Snapshot:
+        """Every worker's counts, with the drift that follows from them."""
+        totals = await self._gather() if self._gather else self.snapshot()
+        for entry in self.repository.entries.values():
+            for served in entry.loaded.values():
+                totals |= drift.gauges(self.drift(served, totals))
+        return totals
+
+    def drift(self, served: Served, totals: Snapshot) -> dict[str, Any]:
+        return drift.report(served.name, served.version, served.bundle.manifest, totals)
+
+
+async def wait_unless_gone(
+    call: Call, answer: asyncio.Future[Any], leaving: Callable[[], Awaitable[object]]
+) -> None:
+    """For transports that do not cancel a handler whose client has left.
+
+    If the call has to wait, `leaving` is awaited beside it, and takes it off the queue.
+    """
+    if answer.done() or not (call.served and call.served.batcher.holds_requests):
+        return
+
+    async def watch() -> None:  # h2corn's own awaitables cannot be given to asyncio.wait
+        await leaving()
+
+    gone = asyncio.create_task(watch())
+    try:
+        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        if not answer.done():
+            answer.cancel()
+    if answer.cancelled():
+        raise Abandoned("the caller left")
+
+
+def _decoded(payload: Decoded, served: Served) -> Decoded:
+    return payload
+
+
+def _memory() -> Snapshot:
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return {}
+    return {("memory_bytes",): [int(status.read_text().split("VmRSS:")[1].split()[0]) * 1024]}
