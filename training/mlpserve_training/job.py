@@ -1,0 +1,145 @@
+"""From a user's table, recipe and options to a checked job. Imports no TensorFlow."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mlpserve.errors import InvalidInput, nearest, quote
+from mlpserve.model.store import check_name
+from mlpserve.schema import UNSEEN, Category, Feature, Number, Schema, Time
+from mlpserve_training.data import prepare
+from mlpserve_training.data_recipe import Condition, DataRecipe
+from mlpserve_training.dataset import Dataset
+from mlpserve_training.recipe import Recipe, Serving
+from mlpserve_training.recipe_file import read_keys, validate
+
+RecipeSource = str | PathLike[str] | Mapping[str, Any] | None
+
+_TOP_OPTIONS = ("name", "seed", "preset", "time_limit")
+_TEST_CHOICES = ("test_fraction", "test_table", "test_rows")
+_ORDERINGS = ("above", "below", "at_least", "at_most")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    recipe: Recipe  # resolved
+    dataset: Dataset
+
+
+def gather_keys(recipe: RecipeSource, options: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """The recipe's keys with `options` laid over them, and what to call them in an error.
+
+    An option is a top-level key or one of `[data]`; None means that it was not given.
+    """
+    if recipe is None or isinstance(recipe, Mapping):
+        keys, origin = dict(recipe or {}), "the recipe" if recipe else "the options"
+    else:
+        keys, origin = read_keys(Path(recipe)), str(recipe)
+    given = {key: value for key, value in options.items() if value is not None}
+    keys |= {key: given.pop(key) for key in _TOP_OPTIONS if key in given}
+    data = keys.get("data", {})
+    if isinstance(data, Mapping):
+        data = dict(data)
+        if given.keys() & _TEST_CHOICES:
+            data = {key: value for key, value in data.items() if key not in _TEST_CHOICES}
+        for key, value in given.items():
+            field = DataRecipe.model_fields.get(key)
+            if field and field.default == () and key != "columns":  # lists add up
+                value = [*_listed(data.get(key, ())), *_listed(value)]
+            elif isinstance(value, Mapping) and isinstance(data.get(key), Mapping):
+                value = {**data[key], **value}
+            data[key] = value
+        keys["data"] = data
+    return keys, origin
+
+
+def plan(table: Any, recipe: RecipeSource = None, test: Any = None, **options: Any) -> Job:
+    """Read and check everything. `table` and `test` are paths or frames. Raises `InvalidInput`."""
+    keys, origin = gather_keys(recipe, options | paths_of(table, test))
+    return plan_recipe(validate(Recipe, keys, origin), table, test)
+
+
+def paths_of(table: Any, test: Any) -> dict[str, str]:
+    sources = {"table": table, "test_table": test}
+    return {key: str(path) for key, path in sources.items() if isinstance(path, str | PathLike)}
+
+
+def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Job:
+    if table is None and recipe.data.table is None:
+        raise InvalidInput("name the table to train on, or give a recipe whose [data] has one")
+    name = check_name(_default_name(recipe.data) if recipe.name is None else recipe.name)
+    dataset = prepare(table, recipe.data, recipe.seed, test)
+    dataset = replace(dataset, schema=_declare(dataset.schema, recipe.serving))
+    for rule in recipe.serving.rules:
+        for condition in rule.when:
+            _check_condition(dataset.schema, condition)
+    if recipe.preprocessing.log_target and (lowest := dataset.train.target.min()) <= 0:
+        raise InvalidInput(
+            f"log_target needs a target above 0, but {quote(dataset.schema.target)} "
+            f"goes down to {quote(float(lowest))}"
+        )
+    # Absolute, since the stored recipe is read from the bundle's folder.
+    paths = {key: getattr(dataset.recipe, key) for key in ("table", "test_table")}
+    absolute = {key: str(Path(path).resolve()) for key, path in paths.items() if path}
+    resolved: dict[str, Any] = {"name": name, "data": dataset.recipe.model_copy(update=absolute)}
+    if recipe.network is None:
+        resolved["preset"] = recipe.preset or "default"
+    return Job(name, recipe.model_copy(update=resolved), dataset)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [*value] if isinstance(value, list | tuple | set) else [value]
+
+
+def _default_name(data: DataRecipe) -> str:
+    stem = Path(data.table.removesuffix(".gz")).stem if data.table else data.target or ""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", stem).strip("._-")[:128] or "model"
+
+
+def _feature(schema: Schema, name: str, key: str) -> Feature:
+    if name not in schema.names:
+        hint = nearest(name, schema.names)
+        raise InvalidInput(f"serving.{key}: {quote(name)} is not one of the features{hint}")
+    return schema.features[schema.names.index(name)]
+
+
+def _declare(schema: Schema, serving: Serving) -> Schema:
+    changes: dict[str, dict[str, Any]] = {name: {} for name in schema.names}
+    for name in serving.optional:
+        changes[_feature(schema, name, "optional").name]["optional"] = True
+    for name, limits in serving.limits.items():
+        feature = _feature(schema, name, "limits")
+        if not isinstance(feature, Number):
+            raise InvalidInput(f"serving.limits: {quote(name)} is a {feature.kind}, not a number")
+        changes[name] |= limits.model_dump()
+    features = [type(f).model_validate(f.model_dump() | changes[f.name]) for f in schema.features]
+    return Schema(features=tuple(features), target=schema.target, unused=schema.unused)
+
+
+def _check_condition(schema: Schema, condition: Condition) -> None:
+    feature = _feature(schema, condition.column, "rules")
+    place = f"serving.rules: {quote(feature.name)}"
+    if isinstance(feature, Time):
+        raise InvalidInput(f"{place} is a time; a rule can test numbers and categories")
+    tests = condition.model_dump(exclude_none=True, exclude={"column", "missing"})
+    for test, given in tests.items():
+        for value in _listed(given):
+            if isinstance(feature, Category):
+                if test in _ORDERINGS:
+                    raise InvalidInput(f"{place} is a category, so {test} cannot apply to it")
+                if not _is_level(feature, value):
+                    hint = nearest(str(value), feature.levels)
+                    raise InvalidInput(f"{place} has no category {quote(value)}{hint}")
+            elif isinstance(value, str):
+                raise InvalidInput(f"{place} is a number, but {test} is the text {quote(value)}")
+
+
+def _is_level(feature: Category, value: object) -> bool:
+    try:
+        return feature.encode(value) != UNSEEN
+    except ValueError:
+        return False

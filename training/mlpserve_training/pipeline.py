@@ -1,0 +1,187 @@
+"""One job from start to finish: fit, export, verify, score, report and publish."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound
+from mlpserve.model import rollout
+from mlpserve.model.bundle import REPORT, Bundle
+from mlpserve.model.seal import seal
+from mlpserve.model.store import Store
+from mlpserve.schema import Matrix
+from mlpserve.scoring.scores import scores
+from mlpserve_training.backend import keras, tf
+from mlpserve_training.baselines import Baseline, fit_baselines, sample, verdict
+from mlpserve_training.dataset import Dataset
+from mlpserve_training.export import KERAS, export
+from mlpserve_training.fitted import Fitted
+from mlpserve_training.job import Job
+from mlpserve_training.loop import Progress
+from mlpserve_training.recipe import Layer, Network
+from mlpserve_training.recipe_file import RECIPE, to_toml
+from mlpserve_training.report import Findings, write_report
+from mlpserve_training.result import Trained
+from mlpserve_training.single import train_network
+
+_SCORED_TRAINING_ROWS = 200_000
+
+Predict = Callable[[Matrix], Matrix]  # an encoded matrix to `[outputs, rows]`
+
+
+def fit_model(job: Job, progress: Progress | None = None) -> Fitted:
+    recipe = job.recipe
+    deadline = time.monotonic() + (recipe.time_limit or math.inf)
+    network = recipe.network
+    if network is None:
+        network = Network(layers=(Layer(units=64), Layer(units=64)))
+        fitting = recipe.fitting.model_copy(update={"patience": 20, "batch_size": 64})
+        recipe = recipe.model_copy(update={"fitting": fitting})
+    return train_network(job.dataset, recipe, network, deadline, progress)
+
+
+def run(job: Job, store: Store, promote: bool = False, progress: Progress | None = None) -> Trained:
+    """Train and publish. If anything fails or is interrupted, nothing is published."""
+    dataset, recipe, schema = job.dataset, job.recipe, job.dataset.schema
+    with store.stage(job.name) as folder:
+        began = time.monotonic()
+        fitted = fit_model(job, progress)
+        seconds = time.monotonic() - began
+        predict = _write_model(folder, fitted, dataset)
+        (folder / RECIPE).write_text(to_toml(recipe), "utf-8")
+
+        scored, baselines = _score(job, fitted, predict)
+        part = "test" if "test" in scored else "validation"
+        judged = verdict(scored.get(part, {}).get("rmse"), baselines, part)
+        cautions = []
+        if fitted.fit.hurried:
+            cautions.append("The time limit cut training short, so another run may differ.")
+        intervals = "lower" in fitted.model.output
+        metrics: dict[str, Any] = scored | {"baselines": {b.name: b.scores for b in baselines}}
+        if intervals:
+            metrics["intervals"] = _coverage(job, predict)
+        findings = Findings(
+            job.name,
+            dataset,
+            predict,
+            scored,
+            baselines,
+            curves=fitted.curves,
+            loss=fitted.loss,
+            kept_epoch=int(fitted.fit.kept_epochs[0]) if len(fitted.folds) == 1 else None,
+            layers=fitted.layers,
+            members=len(fitted.folds),
+            cautions=cautions,
+            coverage=recipe.serving.coverage if intervals else None,
+            facts={"Seed": str(recipe.seed), "Fitting time": f"{seconds:.1f} s"} | fitted.facts,
+        )
+        write_report(folder / REPORT, findings)
+        seal(
+            folder,
+            schema,
+            intervals=intervals,
+            training_rows=dataset.train.features,
+            metrics=metrics,
+            provenance=_provenance(job, fitted, seconds),
+        )
+        bundle = store.publish(folder, job.name)
+    live, breaks = _go_live(store, bundle, promote)
+    losing = [judged.sentence] if judged.outcome == "loses" else []
+    return Trained(
+        name=job.name,
+        version=bundle.version,
+        path=bundle.path,
+        rows=dataset.rows_read,
+        features=schema.features,
+        metrics=metrics,
+        verdict=judged.sentence,
+        cautions=(*dataset.cautions, *cautions, *losing),
+        live=live,
+        breaks=breaks,
+    )
+
+
+def _write_model(folder: Path, fitted: Fitted, dataset: Dataset) -> Predict:
+    fitted.model.save(folder / KERAS)
+    engine = export(folder, fitted.model, fitted.model, dataset.schema, dataset.train.features)
+    return lambda encoded: engine.run(dataset.schema.graph_input(encoded))
+
+
+def _score(
+    job: Job, fitted: Fitted, predict: Predict
+) -> tuple[dict[str, dict[str, float | None]], tuple[Baseline, ...]]:
+    """The model's scores by part, and the baselines' on the same test or validation rows."""
+    dataset, train, test = job.dataset, job.dataset.train, job.dataset.test
+    fit_rows, held_rows = fitted.folds[-1]
+    seen = sample(train.take(fit_rows) if len(fitted.folds) == 1 else train, _SCORED_TRAINING_ROWS)
+    scored = {"train": scores(seen.target, predict(seen.features)[0])}
+    if fitted.held_predictions is not None:
+        # With no test rows, only the fold that the baselines are scored on.
+        used = slice(None) if len(test) else slice(-1, None)
+        rows = np.concatenate([held for _, held in fitted.folds[used]])
+        guesses = np.concatenate(fitted.held_predictions[used])
+        scored["validation"] = scores(train.target[rows], guesses)
+    elif len(held_rows):
+        scored["validation"] = scores(
+            train.target[held_rows], predict(train.features[held_rows])[0]
+        )
+    if len(test):
+        scored["test"] = scores(test.target, predict(test.features)[0])
+    else:
+        train, test = train.take(fit_rows), train.take(held_rows)
+    return scored, fit_baselines(dataset, train, test, job.recipe.seed)
+
+
+def _coverage(job: Job, predict: Predict) -> dict[str, float | None]:
+    """What the intervals aim at and, on the test rows, what they cover and their mean width."""
+    test = job.dataset.test
+    found: dict[str, float | None] = {"nominal": job.recipe.serving.coverage}
+    if not len(test):
+        return found | {"coverage": None, "width": None}
+    _, lower, upper = predict(test.features)
+    inside = (lower <= test.target) & (test.target <= upper)
+    return found | {"coverage": float(inside.mean()), "width": float((upper - lower).mean())}
+
+
+def _provenance(job: Job, fitted: Fitted, seconds: float) -> dict[str, Any]:
+    dataset, table = job.dataset, job.recipe.data.table
+    return {
+        "table": table and Path(table).name,
+        "rows": dataset.rows_read,
+        "training_rows": len(dataset.train),
+        "test_rows": len(dataset.test),
+        "split": dataset.split,
+        "seed": job.recipe.seed,
+        "preset": job.recipe.preset,
+        "parameters": sum(layer.parameters for layer in fitted.layers),
+        "epochs": len(fitted.fit.train_loss),
+        "fitting_seconds": round(seconds, 2),
+        "trained_on": "gpu" if tf.config.get_visible_devices("GPU") else "cpu",
+        "tensorflow": tf.__version__,
+        "keras": keras.__version__,
+    }
+
+
+def _go_live(store: Store, bundle: Bundle, promote: bool) -> tuple[bool, tuple[str, ...]]:
+    """Whether the new version is live and, if not, what stands in the way of promoting it."""
+    name, version = bundle.name, int(bundle.version)
+    try:
+        live = store.live(name)
+    except InvalidBundle as error:
+        return False, (str(error),)
+    if live and live.version == version:
+        return True, ()
+    if promote:
+        with suppress(InvalidInput):  # the reasons are gathered below
+            rollout.promote(store, name, version)
+            return True, ()
+    with suppress(InvalidBundle, ModelNotFound):
+        if live:
+            old = store.open(name, live.version).manifest
+            return False, tuple(rollout.breaks(old, bundle.manifest))
+    return False, ()

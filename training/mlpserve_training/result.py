@@ -1,0 +1,28 @@
+"""What a training run returns. Imports no TensorFlow."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlpserve.schema import Feature
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A published bundle. It stands for its path, so `mlpserve.load` takes it."""
+
+    name: str
+    version: str
+    path: Path
+    rows: int  # read from the table
+    features: tuple[Feature, ...]
+    # "train", "validation" and "test" to their scores; also "baselines" and "intervals".
+    metrics: dict[str, Any]
+    verdict: str  # how it compares with the best baseline
+    cautions: tuple[str, ...]  # what to know before trusting the scores
+    live: bool
+    # Why this version would break callers of the live one, if it is not live and would.
+    breaks: tuple[str, ...]
+
+    def __fspath__(self) -> str:
+        return str(self.path)

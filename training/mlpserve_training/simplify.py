@@ -1,0 +1,61 @@
+"""Fusing what tf2onnx leaves as several nodes. Each node costs about a microsecond a call."""
+
+from itertools import product
+
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+
+
+def simplify(model: ModelProto) -> ModelProto:
+    """Restore `Clip` and `Where`, and drop the nodes that they replace."""
+    graph = model.graph
+    matcher = _Matcher(graph)
+    for node in graph.node:
+        for kind, inputs in (("Clip", matcher.clip(node)), ("Where", matcher.where(node))):
+            if inputs:
+                node.CopyFrom(helper.make_node(kind, inputs, node.output, node.name))
+    needed = {output.name for output in graph.output}
+    for node in reversed(list(graph.node)):
+        if needed.isdisjoint(node.output):
+            graph.node.remove(node)
+        else:
+            needed.update(node.input)
+    return model
+
+
+class _Matcher:
+    """Each method gives the inputs of the one node that can stand for `node`, if there is one."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        self._makers = {node.output[0]: node for node in graph.node}
+        self._scalars = {
+            tensor.name: float(numpy_helper.to_array(tensor))
+            for tensor in graph.initializer
+            if not tensor.dims
+        }
+
+    def clip(self, node: NodeProto) -> list[str] | None:
+        """`Max(Min(x, high), low)`, for single constants."""
+        if node.op_type == "Max" and (inner := self._inputs(node.input[0], "Min")):
+            low, high = node.input[1], inner[1]
+            if {low, high} <= self._scalars.keys() and self._scalars[low] <= self._scalars[high]:
+                return [inner[0], low, high]
+        return None
+
+    def where(self, node: NodeProto) -> list[str] | None:
+        """`Cast(c) * a + Cast(Not(c)) * b`."""
+        if node.op_type != "Add":
+            return None
+        for (mask, yes), (other, no) in product(*map(self._masked, node.input)):
+            if self._inputs(other, "Not") == [mask]:
+                return [mask, yes, no]
+        return None
+
+    def _masked(self, name: str) -> list[tuple[str, str]]:
+        """Each way to read `name` as `Cast(mask) * values`."""
+        factors = self._inputs(name, "Mul")
+        pairs = zip(factors, reversed(factors), strict=True)
+        return [(mask, values) for cast, values in pairs for mask in self._inputs(cast, "Cast")]
+
+    def _inputs(self, name: str, kind: str) -> list[str]:
+        maker = self._makers.get(name)
+        return [*maker.input] if maker and maker.op_type == kind else []
