@@ -119,6 +119,16 @@ class Validator:
         self._refuse_faults(encoded, sent)
         return Rows(encoded, len(encoded), self._unseen(encoded, sent))
 
+    def sift(self, columns: Mapping[str, Column]) -> tuple[Matrix, Iterator[Remark]]:
+        """As `columns`, but a bad row does not stop the others.
+
+        Returns every row, encoded, and the first fault of each row that must not be run.
+        """
+        encoded, sent = self._encode_columns(columns)
+        bad = self._bad_cells(encoded)
+        rows = np.flatnonzero(bad.any(axis=1)).tolist() if bad.any() else []
+        return encoded, (self._fault(encoded, sent, row, int(bad[row].argmax())) for row in rows)
+
     def check_count(self, rows: int) -> None:
         if not rows:
             raise InvalidInput("there are no rows")
@@ -238,6 +248,9 @@ class Validator:
         if isinstance(column, Coded):
             return self._encode_column(index, column.values).take(column.codes)
         if isinstance(column, np.ndarray):
+            if column.dtype.kind == "M" and isinstance(self.schema.features[index], Time):
+                moments = column.astype("datetime64[us]", copy=False)
+                return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
             if column.dtype.kind not in "fiu":
                 return self._encode_column(index, [_cell(column, i) for i in range(len(column))])
             if isinstance(self.schema.features[index], Number):
@@ -257,20 +270,28 @@ class Validator:
         return encoded
 
     def _refuse_faults(self, encoded: Matrix, sent: Callable[[int, int], object]) -> None:
-        within = (encoded >= self._lowest) & (encoded <= self._highest)
-        if within.all():
+        if ((encoded >= self._lowest) & (encoded <= self._highest)).all():
             return
-        bad = ~(within | (np.isnan(encoded) & self._takes_null))
-        faults = []
-        for row, column in islice(_cells_of(bad), MAX_DETAILS):
-            feature = self.schema.features[column]
-            value = None if np.isnan(encoded[row, column]) else sent(row, column)
-            try:
-                self._cells[column].validate_python([value])
-            except ValidationError as error:
-                faults.append(Remark(row, feature.name, _cause(feature, error.errors()[0])))
-        if bad.any():
+        bad = self._bad_cells(encoded)
+        cells = islice(_cells_of(bad), MAX_DETAILS)
+        if faults := [self._fault(encoded, sent, row, column) for row, column in cells]:
             raise InvalidInput.of(faults, int(np.count_nonzero(bad)))
+
+    def _bad_cells(self, encoded: Matrix) -> NDArray[np.bool_]:
+        within = (encoded >= self._lowest) & (encoded <= self._highest)
+        bad: NDArray[np.bool_] = ~(within | (np.isnan(encoded) & self._takes_null))
+        return bad
+
+    def _fault(
+        self, encoded: Matrix, sent: Callable[[int, int], object], row: int, column: int
+    ) -> Remark:
+        feature = self.schema.features[column]
+        value = None if np.isnan(encoded[row, column]) else sent(row, column)
+        try:
+            self._cells[column].validate_python([value])
+        except ValidationError as error:
+            return Remark(row, feature.name, _cause(feature, error.errors()[0]))
+        raise AssertionError(f"the array check and pydantic disagree about {quote(value)}")
 
 
 def _cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:

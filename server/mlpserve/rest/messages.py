@@ -1,4 +1,4 @@
-"""JSON bodies in, replies out, and the one table from error to HTTP status."""
+"""JSON bodies in, and replies out."""
 
 import codecs
 from typing import Any
@@ -7,6 +7,7 @@ import orjson
 from pydantic_core import from_json
 
 from mlpserve import errors
+from mlpserve.rest.statuses import STATUSES
 from mlpserve.serving.repository import Served
 
 Headers = tuple[tuple[bytes, bytes], ...]
@@ -14,16 +15,6 @@ Reply = tuple[int, Headers, bytes]  # a plain tuple, since one is made for every
 
 JSON: Headers = ((b"content-type", b"application/json"),)
 
-STATUSES: dict[type[errors.MlpserveError], int] = {
-    errors.InvalidInput: 400,
-    errors.Unsupported: 400,  # not 501: a proxy would count it against the server, and retry it
-    errors.Unauthenticated: 401,
-    errors.ModelNotFound: 404,
-    errors.TooLarge: 413,
-    errors.Overloaded: 429,
-    errors.Unavailable: 503,
-    errors.DeadlineExceeded: 504,
-}
 _HEADERS: dict[int, Headers] = {
     401: ((b"www-authenticate", b"Bearer"),),
     429: ((b"retry-after", b"1"),),
