@@ -15,7 +15,7 @@ import polars as pl
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.headings import fold
 from mlpserve.tables import grid
-from mlpserve.tables.layout import SAMPLE_ROWS, locate, usual_width
+from mlpserve.tables.layout import SAMPLE_ROWS, locate
 from mlpserve.tables.table import Table
 
 NO_SEPARATOR = "\x1f"  # of a table with one column
@@ -24,6 +24,7 @@ MAX_ROW_BYTES = 1 << 24
 _SNIFFED_LINES = 20
 _SNIFFED_CHARACTERS = 20_000
 _HEAD_BYTES = 1 << 21
+_SHORT_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def pieces(
     data, line = _below(data, lines[layout.data] - line), lines[layout.data]
     while following:
         # The last piece gets a few rows from the one before, so that a footer is seen whole.
-        short = len(following[0]) < 4096
+        short = len(following[0]) < _SHORT_BLOCK
         cut = 0 if short else _last_row_end(data, separator)
         if cut:
             yield TextPiece(blank, data[:cut], line, padded, False, progress)
@@ -152,19 +153,17 @@ def _sniff(head: str, expected: Collection[str]) -> str:
     # Titles lie at the top, so a long file is judged by later lines.
     body = lines[-_SNIFFED_LINES:]
     sample = "\n".join(body)[:_SNIFFED_CHARACTERS]
-    dialect = None
+    found = ","
     with suppress(clevercsv.Error):
-        dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
-    lower = body[len(body) // 2 :]
-    for separator in (dialect.delimiter if dialect else ",", " "):
-        text = "\n".join(lower)
-        text = _single_spaced(text.encode()).decode() if separator == " " else text
-        rows = [row for _, row in _rows(text, separator or NO_SEPARATOR, False, 1, strict=False)]
-        if usual_width(rows) > 1:
+        if dialect := clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]):
+            found = dialect.delimiter or NO_SEPARATOR
+    lower = "\n".join(body[len(body) // 2 :])
+    for separator, text in ((found, lower), (" ", _single_spaced(lower.encode()).decode())):
+        rows = [row for _, row in _rows(text, separator, False, 1, strict=False)]
+        # Aligned text may have a tab here and there, which splits only some of its lines.
+        if sum(len(row) > 1 for row in rows) > len(rows) / 2:
             return separator
-    return (
-        str(dialect.delimiter) if dialect and dialect.delimiter and '"' in sample else NO_SEPARATOR
-    )
+    return NO_SEPARATOR
 
 
 def _is_title(lines: list[str], expected: Collection[str]) -> bool:

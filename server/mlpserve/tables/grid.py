@@ -42,12 +42,8 @@ def trimmed(table: Table, last: bool) -> Table:
             kept[tail[-extra:]] = False
             lines = counted(extra, table.place_name)
             notes += (f"Skipped {lines} below the table, starting {quote(_text(rows[-extra]))}.",)
-    if kept.all():
-        return replace(table, broken=broken)
-    moved = np.cumsum(kept) - 1
-    broken = {int(moved[row]): cause for row, cause in broken.items() if kept[row]}
-    frame, places = frame.filter(kept), table.places[kept]
-    return replace(table, frame=frame, places=places, broken=broken, notes=notes)
+    table = replace(table, broken=broken, notes=notes)
+    return table if kept.all() else table.only(kept)
 
 
 def _rows_of(frame: pl.DataFrame, cells: Row) -> np.ndarray:

@@ -33,10 +33,10 @@ class Layout:
         return column_names(self.written)
 
 
-def column_names(written: Sequence[str]) -> list[str]:
+def column_names(written: Sequence[str], limit: int | None = MAX_COLUMNS) -> list[str]:
     """Tidy and distinct names. A column with none is `c1`, `c2`... by its place."""
-    if len(written) > MAX_COLUMNS:
-        raise InvalidInput(f"it has {len(written):,} columns; the limit is {MAX_COLUMNS:,}")
+    if limit is not None and len(written) > limit:
+        raise InvalidInput(f"it has {len(written):,} columns; the limit is {limit:,}")
     given = [tidy(cell) for cell in written]
     taken, names = set(given), dict[str, None]()
     for place, own in enumerate(given, 1):
@@ -57,7 +57,7 @@ def locate(rows: Sequence[Row], header: bool | None, expected: Collection[str]) 
     kinds = _kinds(rows)
     filled = [index for index, row in enumerate(kinds) if any(row)]
     body = filled[len(filled) // 2 :]
-    width = usual_width([rows[index] for index in body])
+    width = _usual_width([rows[index] for index in body])
     columns = [
         Counter(kinds[row][at] for row in body if at < len(kinds[row])) for at in range(width)
     ]
@@ -125,7 +125,7 @@ def locate(rows: Sequence[Row], header: bool | None, expected: Collection[str]) 
     return Layout(top, data, written)
 
 
-def usual_width(rows: Sequence[Row]) -> int:
+def _usual_width(rows: Sequence[Row]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 

@@ -10,6 +10,8 @@ MISSING_TEXT = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 MISSING = (*MISSING_TEXT, "n.a.", "n.a", "none", "nil", "nat", "missing", ".", "-", "--", "\u2013",
            "\u2014")  # fmt: skip
 
+MARKS = "[.,\uff0e\uff0c]"
+
 _CURRENCY = r"R?\$|US\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF"
 UNIT = (
     rf"{_CURRENCY}|%|° ?[CF]?|[mk]?g|lbs?|[kcm]m[23]?|m[23]|ft[23]?|sq ?ft|m/s|km/h|mph|[kM]?Wh?"
@@ -50,7 +52,9 @@ def looks_numeric(text: pl.Series) -> pl.Series:
 
 def decimal_votes(text: pl.Series) -> dict[str, int]:
     """For each decimal mark, how many cells are numbers with that mark alone."""
-    digits = bare(text.filter(text.str.contains("[.,\uff0e]")))["digits"]
+    if text.is_empty():
+        return {".": 0, ",": 0}
+    digits = bare(text)["digits"]
     point, comma = (digits.str.contains(_pattern(mark)) for mark in ".,")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 

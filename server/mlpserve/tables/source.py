@@ -52,9 +52,9 @@ class Source:
         self._template = Table(pl.DataFrame(), label, (), nowhere, "row", options or ReadOptions())
         self.spellings = self._template.spellings
 
-    def pieces(self, size: int = PIECE_BYTES) -> Iterator[Piece]:
+    def pieces(self, size: int | None = None) -> Iterator[Piece]:
         """At least one piece, each of about `size` bytes. Text and Parquet are never held whole."""
-        path, template = self._source, self._template
+        path, template, size = self._source, self._template, size or PIECE_BYTES
         with self._explained():
             if not isinstance(path, Path):
                 yield from _slices(self._typed(*_frame_columns(path), first=0), size)

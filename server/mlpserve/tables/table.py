@@ -1,7 +1,8 @@
 """A table in memory, with its cells as they were written, and their reading as values."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -17,6 +18,7 @@ from mlpserve.tables import numbers, times
 from mlpserve.tables.options import ReadOptions
 from mlpserve.validator import Coded
 
+_SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 20_000
 _LISTED_FAULTS = 5
 # With this many cells like "25,461" and none that says otherwise, the commas group thousands.
@@ -85,13 +87,17 @@ class Table:
     def require(self, name: str) -> str:
         if found := self.find([name]):
             return found[name]
+        raise InvalidInput(self.lacks(name))
+
+    def lacks(self, name: str, taken: Collection[str] = ()) -> str:
+        """The message for an absent column. It suggests none of the columns that are `taken`."""
         names = self.names
-        hint = nearest(name, names)
+        hint = nearest(name, (other for other in names if other not in taken))
         if not self.has_header:
             hint = f"; it has no header, so its columns are {names[0]} to {names[-1]}"
-        elif len(names) == 1:
+        elif len(names) == 1 and self.separator and not taken:
             hint = f"; its only column is {quote(names[0])}; --separator may settle that"
-        raise InvalidInput(f"{self.label} has no column {quote(name)}{hint}")
+        return f"{self.label} has no column {quote(name)}{hint}"
 
     def where(self, row: int, column: str | None = None) -> str:
         place = f"{self.label}, {self.place_name} {self.places[row]}"
@@ -199,28 +205,36 @@ class Table:
         shown = ", ".join(str(self.places[row]) for row in rows[:_LISTED_FAULTS])
         more = ", ..." if len(rows) > _LISTED_FAULTS else ""
         note = f"Left out {counted(len(rows), 'broken row')}: {self.place_name} {shown}{more}."
-        frame, places = self.frame.filter(kept), self.places[kept]
-        return replace(self, frame=frame, places=places, broken={}, notes=(*self.notes, note))
+        return replace(self.only(kept), notes=(*self.notes, note))
+
+    def only(self, kept: NDArray[np.bool_]) -> Self:
+        moved = np.cumsum(kept) - 1
+        broken = {int(moved[row]): cause for row, cause in self.broken.items() if kept[row]}
+        return replace(self, frame=self.frame.filter(kept), places=self.places[kept], broken=broken)
+
+    def settle(self, dated: Mapping[str, bool]) -> None:
+        """Note the date order, or else the decimal mark, of each column whose cells show it."""
+        for name, is_time in dated.items():
+            with suppress(Ambiguous):
+                (self.read_times if is_time else self.read_numbers)(name)
 
     def decimal_mark(self, name: str) -> str:
         """By the column's own cells or, where those could be either, by the other columns."""
         if known := self.options.decimal or self.spellings.get(name):
             return known
         column = self.text(name)
-        for cells in (column.head(200), column):
-            if not cells.str.contains("[.,\uff0e]").any():
-                continue
-            votes = numbers.decimal_votes(cells)
-            # A few cells may be damaged ones, so a sample has to be unanimous.
-            if any(votes.values()) and (
-                cells is column or sorted(votes.values())[1] > 9 * min(votes.values()) + 9
-            ):
-                return self.spellings.setdefault(name, max(votes, key=votes.__getitem__))
-        marked = column.str.contains("[.,]").arg_true()
-        open_rows = marked.filter(numbers.undecided(column.gather(marked)))
-        if not len(open_rows):
-            return "."
-        return self._mark_from_context(name, open_rows)
+        marked = column.head(_SAMPLE_ROWS).str.contains(numbers.MARKS).arg_true()
+        votes = numbers.decimal_votes(column.gather(marked))
+        # A few cells may be damaged ones, so a sample decides only by a wide margin.
+        if max(votes.values()) < 10 * (min(votes.values()) + 1) and len(column) > _SAMPLE_ROWS:
+            marked = column.str.contains(numbers.MARKS).arg_true()
+            votes = numbers.decimal_votes(column.gather(marked).unique())
+        if any(votes.values()):
+            return self.spellings.setdefault(name, max(votes, key=votes.__getitem__))
+        open_rows = (
+            marked.filter(numbers.undecided(column.gather(marked))) if len(marked) else marked
+        )
+        return self._mark_from_context(name, open_rows) if len(open_rows) else "."
 
     def _mark_from_context(self, name: str, open_rows: pl.Series) -> str:
         cells = self.text(name).gather(open_rows)
@@ -275,7 +289,7 @@ class Table:
         if not len(rows):
             return rows
         cells = column.gather(rows).cast(pl.String)
-        return rows[~numbers.is_missing(cells, self.markers).to_numpy()]
+        return rows.compress(~numbers.is_missing(cells, self.markers).to_numpy())
 
     @cached_property
     def markers(self) -> tuple[str, ...]:

@@ -187,10 +187,9 @@ def _column(table: Table, name: str, recipe: DataRecipe, target: Matrix) -> Colu
 
 def _screened_number(table: Table, column: Column, target: Matrix, wanted: bool) -> Column:
     name = column.name
-    unnamed = table.has_header and not table.written[table.names.index(name)].strip()
     if wanted:
         return column
-    if reason := kinds.identifier(name, unnamed, column.array, target):
+    if reason := kinds.identifier(name, _unnamed(table, name), column.array, target):
         return column.ignored(reason, flag("number", name))
     if kinds.is_code(name) and not (np.nan_to_num(column.array) % 1).any():
         codes = read(table, name, "category")
@@ -204,13 +203,13 @@ def _last_resort(table: Table, column: Column) -> Column:
     """With no other feature, a date's calendar or a count of the rows is what the user meant."""
     if column.role == "time":
         return _with_calendar(read(table, column.name, "time"), ())
-    if (
-        column.reason == "a row number"
-        and table.written[table.names.index(column.name)] != ""
-        or (column.reason == "a row number" and not table.has_header)
-    ):
+    if column.reason == "a row number" and not _unnamed(table, column.name):
         return read(table, column.name, "number")
     return column
+
+
+def _unnamed(table: Table, name: str) -> bool:
+    return table.has_header and not table.written[table.names.index(name)].strip()
 
 
 def _limited(table: Table, column: Column) -> Column:
@@ -228,7 +227,7 @@ def _with_calendar(column: Column, parts: tuple[CalendarPart, ...]) -> Column:
     seconds = column.array[~np.isnan(column.array)]
     if not len(seconds):
         return column.ignored("empty")
-    days = np.ptp(seconds) / _DAY
+    days = float(np.ptp(seconds)) / _DAY
     useful: dict[CalendarPart, bool] = {
         "hour": bool(np.ptp(seconds % _DAY)),
         "weekday": days >= 14 and bool(np.ptp(seconds // _DAY % 7)),

@@ -47,7 +47,7 @@ def _meets(table: Table, test: Condition) -> Mask:
         except ValueError as error:
             raise InvalidInput(f"the filter on {quote(name)}: {error}") from None
 
-    met = present != bool(test.missing)
+    met: Mask = present != bool(test.missing)
     if test.equals is not None:
         met &= np.isin(cells, encoded(test.equals))
     if test.differs is not None:

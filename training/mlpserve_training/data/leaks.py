@@ -116,8 +116,9 @@ def _forward(x: Matrix, y: Matrix) -> Iterator[int]:
 def _fit(x: Matrix, y: Matrix) -> tuple[float, bool]:
     """On complete rows: the share of variance left, and whether every weight is 1 or -1."""
     complete = ~np.isnan(x).any(axis=1)
+    least = max(_LEAST_ROWS, len(y) / 2)
     x, y = x[complete], y[complete]
-    if len(y) < max(_LEAST_ROWS, len(complete) / 2) or not x.shape[1] or not np.ptp(y):
+    if len(y) < least or not x.shape[1] or not np.ptp(y):
         return 1.0, False
     x, y = x - x.mean(axis=0), y - y.mean()
     scale = np.abs(x).max(axis=0).clip(1e-300)

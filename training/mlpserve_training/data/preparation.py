@@ -25,7 +25,7 @@ _LEAST_DISTINCT = 10
 
 
 def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = None) -> Dataset:
-    """`source` and `test` are paths or frames, and default to the recipe's. Raises `InvalidInput`."""
+    """`source` and `test` are paths or frames; by default the recipe's. Raises `InvalidInput`."""
     source = recipe.table if source is None else source
     test = recipe.test_table if test is None else test
     if source is None:
@@ -70,7 +70,7 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
         held, test_rows = _test_columns(test, recipe, table, held, notes)
         test_groups = len(table) + test_rows
     features = [
-        _feature(column, train_rows, np.isnan(other.array).any(), column.name in recipe.angles)
+        _feature(column, train_rows, other, column.name in recipe.angles)
         for column, other in zip(used, held, strict=False)
     ]
     names = {column.name for column in (*used, target)}
@@ -224,9 +224,9 @@ def _test_columns(
     return found, rows
 
 
-def _feature(column: Column, rows: Indices, lacking: bool, angle: bool) -> Feature:
+def _feature(column: Column, rows: Indices, tested: Column, angle: bool) -> Feature:
     assert column.values is not None
-    nullable = bool(lacking or np.isnan(column.array).any())
+    nullable = bool(np.isnan(column.array).any() or np.isnan(tested.array).any())
     seen = column.array[rows]
     seen = seen[~np.isnan(seen)]
     if column.role == "category":
@@ -251,7 +251,7 @@ def _encode(feature: Feature, column: Column, rows: Indices) -> Matrix:
     assert column.values is not None
     if isinstance(feature, Category):
         codes = np.array([*map(feature.encode, column.levels), np.nan])
-        return codes[np.nan_to_num(column.array[rows], nan=-1).astype(int)]
+        return codes.take(np.nan_to_num(column.array[rows], nan=-1).astype(np.int64))
     as_written = isinstance(feature, Time) and not feature.utc
     return (column.values.array if as_written else column.array)[rows]
 

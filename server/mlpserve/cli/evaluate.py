@@ -1,0 +1,64 @@
+"""`mlpserve evaluate`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from mlpserve.cli.common import (
+    DEFAULT_MODELS,
+    JsonOption,
+    ModelArgument,
+    ModelsOption,
+    console,
+    print_json,
+)
+from mlpserve.cli.reading import reads_table
+from mlpserve.cli.scoring import DeviceOption, TableArgument, resolve, row_progress, sum_up
+from mlpserve.errors import quote
+from mlpserve.tables.options import ReadOptions
+
+_LABELS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "mse": "MSE", "huber": "Huber"}
+
+
+@reads_table
+def command(
+    model: ModelArgument,
+    table: TableArgument,
+    reading: dict[str, Any],
+    target: Annotated[
+        str | None,
+        typer.Option("--target", metavar="COL", help="The true values; by default as in training."),
+    ] = None,
+    models: ModelsOption = DEFAULT_MODELS,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model on a table that holds the true values."""
+    from mlpserve.model.predictor import Predictor
+    from mlpserve.scoring.evaluation import evaluate
+
+    bundle = resolve(model, models)
+    with row_progress() as progress:
+        found = evaluate(Predictor(bundle, device), table, ReadOptions(**reading), target, progress)
+    tally = found.tally
+    sum_up(tally.notes, tally.warnings)
+    if as_json:
+        print_json(
+            {
+                "name": bundle.name,
+                "version": bundle.version,
+                "target": found.target,
+                "rows": tally.rows,
+                "metrics": found.scores,
+                "coverage": found.coverage,
+                "warnings": tally.warnings,
+            }
+        )
+        return
+    screen = console()
+    screen.print(f"{bundle.name}:{bundle.version}, {quote(found.target)}, {tally.rows:,} rows")
+    for key, label in _LABELS.items():
+        value = found.scores[key]
+        screen.print(f"  {label:<6}{'undefined' if value is None else f'{value:.6g}'}")
+    if found.coverage is not None:
+        screen.print(f"  {found.coverage:.1%} of the true values lie within the interval")

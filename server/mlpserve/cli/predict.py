@@ -1,0 +1,81 @@
+"""`mlpserve predict`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mlpserve import extras
+from mlpserve.cli.common import (
+    DEFAULT_MODELS,
+    JsonOption,
+    ModelArgument,
+    ModelsOption,
+    console,
+    print_json,
+)
+from mlpserve.cli.reading import reads_table
+from mlpserve.cli.scoring import DeviceOption, TableArgument, resolve, row_progress, sum_up
+from mlpserve.errors import InvalidInput
+from mlpserve.tables.options import ReadOptions
+
+
+@reads_table
+def command(
+    model: ModelArgument,
+    table: TableArgument,
+    reading: dict[str, Any],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .tsv, .jsonl or .parquet file. By default, CSV on standard output.",
+        ),
+    ] = None,
+    models: ModelsOption = DEFAULT_MODELS,
+    device: DeviceOption = "auto",
+    keep_going: Annotated[
+        bool,
+        typer.Option("--keep-going", help="Give a bad row an `error` cell instead of stopping."),
+    ] = False,
+    ray: Annotated[
+        str | None,
+        typer.Option("--ray", metavar="ADDRESS", help="Score on this running Ray cluster."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a table's columns, followed by the model's predictions."""
+    if as_json and output is None:
+        raise InvalidInput("--json needs -o, since the predictions would share standard output")
+    from mlpserve.scoring.files import predict_files
+
+    bundle = resolve(model, models)
+    with ExitStack() as stack:
+        runner = None
+        if ray is not None:
+            extras.require("ray")
+            from mlpserve.scoring import cluster
+
+            stack.enter_context(cluster.connected(ray))
+            runner = cluster.on_ray
+        tally = predict_files(
+            bundle,
+            table,
+            output,
+            ReadOptions(**reading),
+            device=device,
+            keep_going=keep_going,
+            runner=runner,
+            progress=stack.enter_context(row_progress()),
+        )
+    sum_up(tally.notes, tally.warnings)
+    if as_json:
+        counts = {"rows": tally.rows, "failed": tally.failed, "warnings": tally.warnings}
+        print_json({"name": bundle.name, "version": bundle.version, "output": output} | counts)
+    elif output is not None:
+        failed = f", {tally.failed:,} of them with an error" if tally.failed else ""
+        rows = f"{tally.rows:,} row{'' if tally.rows == 1 else 's'}"
+        console().print(f"Wrote {rows} to {output}{failed}.")

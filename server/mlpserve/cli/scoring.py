@@ -1,0 +1,44 @@
+"""What `predict` and `evaluate` share: arguments, and what they show on standard error."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from mlpserve.cli.common import console
+from mlpserve.model.bundle import Bundle
+from mlpserve.model.store import Store
+
+TableArgument = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="A table, or a folder of them.")
+]
+DeviceOption = Annotated[
+    str, typer.Option("--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")
+]
+
+
+def resolve(model: str, models: Path) -> Bundle:
+    bundle, note = Store(models).resolve(model)
+    if note:
+        console(stderr=True).print(note)
+    return bundle
+
+
+@contextmanager
+def row_progress() -> Iterator[Callable[[float, int], None]]:
+    screen = console(stderr=True)
+    columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[rows]:,} rows"))
+    with Progress(
+        *columns, TimeRemainingColumn(), console=screen, transient=True,
+        disable=not screen.is_terminal, redirect_stdout=False,
+    ) as bar:  # fmt: skip
+        task = bar.add_task("", total=1, rows=0)
+        yield lambda share, rows: bar.update(task, completed=share, rows=rows)
+
+
+def sum_up(notes: Sequence[str], warnings: Sequence[str]) -> None:
+    for line in (*notes, *(f"warning: {warning}" for warning in warnings)):
+        console(stderr=True).print(line)

@@ -1,0 +1,83 @@
+"""Running on a Ray cluster that the user has started. This only ever connects."""
+
+import logging
+import os
+import pickle
+import re
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+# Ray reports usage to its makers unless these are set, some of them before it is imported.
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_DATA_USAGE_DISABLED"] = "1"
+os.environ["RAY_DATA_USAGE_CLUSTER_METRICS_DISABLED"] = "1"
+
+import ray
+import ray.data
+
+from mlpserve.errors import InvalidInput, MlpserveError, Unavailable, quote
+from mlpserve.scoring.pipeline import Result, attempt
+from mlpserve.tables.source import Piece
+
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
+_CONNECT_SECONDS = 5
+# The pieces in flight at once, which bounds this process's memory.
+_PIECES_PER_CPU = 8
+_LEAST_PIECES = 32
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Join the cluster whose head is at HOST:PORT. Ray's other forms could start a cluster."""
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match[3]) > 65_535:
+        raise InvalidInput(
+            f"--ray takes the HOST:PORT of a running cluster's head, not {quote(address)}"
+        )
+    try:
+        # Ray itself would keep trying for minutes.
+        socket.create_connection((match[1] or match[2], int(match[3])), _CONNECT_SECONDS).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, RuntimeError) as error:
+        raise InvalidInput(f"cannot join a Ray cluster at {address}: {error}") from None
+    try:
+        yield
+    except (ray.exceptions.RayError, ray.exceptions.RaySystemError) as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise Unavailable(f"the Ray cluster at {address} failed: {cause}") from None
+    finally:
+        ray.shutdown()
+
+
+def on_ray(
+    function: Callable[[Piece], Result], pieces: Iterable[Piece]
+) -> Iterator[tuple[Piece, Result | MlpserveError]]:
+    """A `Runner` on Ray Data, for use while `connected`. Ray reruns the pieces of a lost worker.
+
+    Pieces and the model travel through the object store, so the nodes need no shared folder.
+    """
+    context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    task = ray.put(function)
+    remaining = iter(pieces)
+    while window := [*islice(remaining, _window())]:
+        items = [{"piece": pickle.dumps(piece)} for piece in window]
+        outcomes = ray.data.from_items(items, override_num_blocks=len(items)).map(
+            score_pieces, fn_kwargs={"function": task}
+        )
+        del items
+        for piece, row in zip(window, outcomes.iter_rows(), strict=True):
+            yield piece, pickle.loads(row["outcome"])
+
+
+def _window() -> int:
+    return max(int(ray.cluster_resources().get("CPU", 0)) * _PIECES_PER_CPU, _LEAST_PIECES)
+
+
+def score_pieces(row: dict[str, bytes], function: Any) -> dict[str, bytes]:
+    return {"outcome": pickle.dumps(attempt(ray.get(function), pickle.loads(row["piece"])))}

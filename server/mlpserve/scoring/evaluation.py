@@ -1,0 +1,69 @@
+"""Scoring a model against a table that holds the target."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mlpserve.errors import InvalidInput, quote
+from mlpserve.model.predictor import Predictor
+from mlpserve.schema import Matrix
+from mlpserve.scoring import pipeline
+from mlpserve.scoring.scorer import Inputs, Tally, score, tolerate
+from mlpserve.scoring.scores import scores
+from mlpserve.tables import ReadOptions
+from mlpserve.tables.source import Piece
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    target: str
+    scores: dict[str, float | None]
+    coverage: float | None  # the share of rows whose target lies within the interval
+    tally: Tally
+
+
+def evaluate(
+    predictor: Predictor,
+    source: Path,
+    options: ReadOptions,
+    target: str | None = None,
+    progress: pipeline.Progress = lambda share, rows: None,
+) -> Evaluation:
+    """Rows with no target are left out and counted. Raises `InvalidInput` at any other bad row."""
+    target = target or predictor.schema.target
+    if target is None:
+        raise InvalidInput("the model does not know its target's name; give it with --target")
+    inputs = Inputs.of(predictor.bundle, options)
+    pieces = pipeline.Pieces(pipeline.table_files(source), inputs)
+    compare = partial(_compare, inputs, predictor, target)
+    total, pairs, within = Tally(), [], 0
+    for (actual, values, tally), share in pieces.results(compare, also=[target]):
+        pairs.append(np.stack([actual, values[0]]))
+        if len(values) > 1:
+            within += int(np.count_nonzero((values[1] <= actual) & (actual <= values[2])))
+        total.add(tally)
+        progress(share, total.rows)
+    if not total.rows:
+        raise InvalidInput(f"{source} has no rows with a value of {quote(target)}")
+    coverage = within / total.rows if predictor.bundle.manifest.intervals else None
+    return Evaluation(target, scores(*np.hstack(pairs)), coverage, total)
+
+
+def _compare(
+    inputs: Inputs, predictor: Predictor, target: str, piece: Piece
+) -> tuple[Matrix, Matrix, Tally]:
+    table, tally = inputs.named(piece.read()).whole(), Tally()
+    name = table.require(target)
+    actual = table.read_numbers(name)
+    if not tolerate(table, name, actual, tally):
+        table.refuse_damage({name: actual})
+    known = ~np.isnan(actual.array)
+    if not known.all():
+        first = table.where(int(known.argmin()))
+        tally.remark("had no target, and did not count", int((~known).sum()), first)
+        table = table.only(known)
+    scored = score(table, inputs, predictor, keep_going=False)
+    tally.add(scored.tally)
+    return actual.array[known], scored.values, tally

@@ -1,0 +1,113 @@
+"""Scoring a file, or a folder of them, into one output file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from mlpserve.errors import InvalidInput, quote
+from mlpserve.model.bundle import GRAPH, Bundle
+from mlpserve.model.predictor import Predictor
+from mlpserve.scoring import pipeline
+from mlpserve.scoring.scorer import Inputs, Tally, score
+from mlpserve.tables import ReadOptions, Table
+from mlpserve.tables.layout import column_names
+from mlpserve.tables.output import Chunk, Format, writing
+from mlpserve.tables.source import Piece
+
+ERROR = "error"
+
+
+@dataclass(frozen=True)
+class _Carried(Bundle):
+    """A bundle that brings its graph along, so that a worker needs no shared folder."""
+
+    graph: bytes
+
+    def read(self, file: str) -> bytes:
+        return self.graph if file == GRAPH else super().read(file)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Turns a piece of a table into a piece of the output. It can be pickled until it has run."""
+
+    bundle: Bundle
+    device: str
+    inputs: Inputs
+    format: Format
+    keep_going: bool
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.bundle, self.device)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {key: value for key, value in vars(self).items() if key != "predictor"}
+
+    def __call__(self, piece: Piece) -> tuple[Chunk, Tally]:
+        table = self.inputs.named(piece.read())
+        if table.options.damaged == "missing" and not self.keep_going:
+            table = table.whole()
+        scored = score(table, self.inputs, self.predictor, self.keep_going)
+        added = [pl.Series(values, nan_to_null=True) for values in scored.values]
+        if self.keep_going:
+            errors = pl.repeat(None, len(table), dtype=pl.String, eager=True)
+            added.append(errors.scatter([*scored.errors], [*scored.errors.values()]))
+        return self.format.chunk(table, added), scored.tally
+
+
+def predict_files(
+    bundle: Bundle,
+    source: Path,
+    output: Path | None,
+    options: ReadOptions,
+    *,
+    device: str = "auto",
+    keep_going: bool = False,
+    runner: pipeline.Runner[tuple[Chunk, Tally]] | None = None,
+    progress: pipeline.Progress = lambda share, rows: None,
+) -> Tally:
+    """Write the input's columns and then the outputs. With no `output`, CSV goes to stdout."""
+    files, inputs = pipeline.table_files(source), Inputs.of(bundle, options)
+    _protect(files, output, bundle)
+    pieces = pipeline.Pieces(files, inputs)
+    first = pieces.first()
+    total = Tally()
+    outputs = _output_names(first, [*bundle.manifest.outputs, *[ERROR] * keep_going], total)
+    kinds = [pl.Float64()] * len(bundle.manifest.outputs) + [pl.String()] * keep_going
+    form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))
+    carried = _Carried(**vars(bundle), graph=bundle.read(GRAPH))
+    job = Job(carried, device, inputs, form, keep_going)
+    if runner is None:
+        _ = job.predictor  # loaded once, before the threads share it
+    with writing(output, form) as write:
+        for (chunk, tally), share in pieces.results(job, runner or pipeline.on_threads):
+            write(chunk)
+            total.add(tally)
+            progress(share, total.rows)
+        if not total.rows:
+            raise InvalidInput(f"{source} has no rows of data")
+    return total
+
+
+def _protect(files: Sequence[Path], output: Path | None, bundle: Bundle) -> None:
+    if output is None:
+        return
+    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
+        raise InvalidInput(f"{output} is also an input; write the predictions to another file")
+    if output.resolve().is_relative_to(bundle.path.resolve()):
+        raise InvalidInput(f"{output} is inside the bundle, which never changes")
+
+
+def _output_names(table: Table, wanted: list[str], tally: Tally) -> list[str]:
+    """An input's own column is never overwritten: an output of the same name gets a suffix."""
+    names = column_names([*table.names, *wanted], limit=None)[len(table.names) :]
+    tally.notes += [
+        f"The table has its own column {quote(old)}, so the new one is {quote(new)}."
+        for old, new in zip(wanted, names, strict=True)
+        if old != new
+    ]
+    return names

@@ -1,0 +1,88 @@
+"""Rows as a Python caller holds them, on their way to the validator. Imports no frame library.
+
+A frame's numbers and plain datetimes become arrays, with NaN or NaT for missing. Other columns are
+dictionary-encoded, with None for missing, so that each distinct value is checked once.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mlpserve import headings
+from mlpserve.errors import InvalidInput
+from mlpserve.validator import Coded, Column, Rows, Validator
+
+
+def to_rows(rows: Any, validator: Validator) -> Rows:
+    """Validate a frame, one dict, a dict of columns, a list of dicts or of lists, or an array."""
+    names = validator.schema.names
+    if isinstance(rows, dict):
+        if isinstance(next(iter(rows.values()), None), list | tuple | np.ndarray):
+            return validator.columns(rows)
+        return validator.rows([rows])
+    if isinstance(rows, list | tuple):
+        if rows and isinstance(rows[0], np.ndarray):
+            return validator.rows([np.asarray(row).tolist() for row in rows])
+        return validator.rows(rows)
+    if hasattr(rows, "collect_schema") and not hasattr(rows, "height"):  # a polars LazyFrame
+        rows = rows.collect()
+    if hasattr(rows, "columns") and hasattr(rows, "dtypes"):
+        return validator.columns(_frame_columns(rows, names))
+    if hasattr(rows, "iloc") and _is_one_row(rows, names):
+        return to_rows(rows.to_frame().T, validator)
+    if not hasattr(rows, "__array__"):
+        kind = type(rows).__name__
+        raise InvalidInput(f"rows are a frame, dicts, lists or an array, not {kind}")
+    array = np.asarray(rows)
+    if array.ndim == 1:
+        array = array[:, None] if len(names) == 1 else array[None, :]
+    return validator.matrix(array)
+
+
+def _is_one_row(series: Any, names: Sequence[str]) -> bool:
+    """Whether a pandas series is labelled by column names, and so is not a column itself."""
+    if series.index.dtype.kind != "O":
+        return False
+    return len(names) > 1 or headings.fold(str(series.name)) != headings.fold(names[0])
+
+
+def _frame_columns(frame: Any, names: Iterable[str]) -> dict[str, Column]:
+    """Those of `names` that the frame has, in whatever order and letter case it has them."""
+    wanted = [*names]
+    if not hasattr(frame, "iloc"):
+        places = headings.match(wanted, frame.columns)
+        return {name: _from_polars(frame.to_series(at)) for name, at in places.items()}
+    own = frame.columns.tolist()
+    labels = [*map(str, own), *(str(level or "") for level in frame.index.names)]
+    columns = {}
+    for name, at in headings.match(wanted, labels).items():
+        column = frame[own[at]] if at < len(own) else frame.index.get_level_values(at - len(own))
+        columns[name] = _from_pandas(column)
+    return columns
+
+
+def _from_pandas(column: Any) -> Column:
+    kind, plain = column.dtype.kind, isinstance(column.dtype, np.dtype)
+    if kind in "fiuM" and plain:
+        return np.asarray(column.to_numpy())
+    if kind in "fiu":
+        return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
+    codes, distinct = column.factorize()
+    # A missing cell has the code -1, which picks the last value.
+    return Coded([*distinct.tolist(), None], codes)
+
+
+def _from_polars(column: Any) -> Column:
+    kind = column.dtype
+    if kind.is_numeric():
+        return np.asarray((column.cast(float) if kind.is_decimal() else column).to_numpy())
+    if kind.base_type().__name__ in ("Date", "Datetime") and not getattr(kind, "time_zone", None):
+        return np.asarray(column.to_numpy())
+    if kind.is_nested() or kind.is_object() or len(column) <= 64:
+        return list(column.to_list())
+    distinct = column.drop_nulls().unique()
+    if distinct.is_empty():
+        return Coded([None], np.zeros(len(column), dtype=np.intp))
+    codes = column.replace_strict(distinct, range(len(distinct)), default=len(distinct))
+    return Coded([*distinct.to_list(), None], codes.to_numpy())

@@ -1,0 +1,122 @@
+"""Taking the pieces of tables through a function in parallel, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+from mlpserve.cores import usable_cores
+from mlpserve.errors import InvalidInput, MlpserveError
+from mlpserve.scoring.scorer import Inputs
+from mlpserve.tables import Source, Table
+from mlpserve.tables.source import Piece
+from mlpserve.tables.table import Ambiguous
+
+Result = TypeVar("Result")
+# Applies a function to each piece, in order. A piece's error is its outcome, and is not raised.
+Runner = Callable[
+    [Callable[[Piece], Result], Iterable[Piece]], Iterator[tuple[Piece, Result | MlpserveError]]
+]
+Progress = Callable[[float, int], None]  # the share that is done, and the rows so far
+
+_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx")
+
+
+def table_files(path: Path) -> list[Path]:
+    """The file itself, or the tables in and below a folder, in the order of their paths."""
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.name.lower().endswith(_SUFFIXES)
+        and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
+        and not file.is_dir()
+    ]
+    if not files:
+        raise InvalidInput(f"{path} holds no table: no file ends in {', '.join(_SUFFIXES)}")
+    return files
+
+
+def attempt(function: Callable[[Piece], Result], piece: Piece) -> Result | MlpserveError:
+    try:
+        return function(piece)
+    except MlpserveError as error:
+        return error
+
+
+def on_threads(
+    function: Callable[[Piece], Result], pieces: Iterable[Piece]
+) -> Iterator[tuple[Piece, Result | MlpserveError]]:
+    """The local `Runner`. Parsing, the model and writing all run without the GIL."""
+    threads = usable_cores()
+    running: deque[tuple[Piece, Future[Result | MlpserveError]]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for piece in pieces:
+            running.append((piece, pool.submit(attempt, function, piece)))
+            if len(running) > threads:
+                done, future = running.popleft()
+                yield done, future.result()
+        for done, future in running:
+            yield done, future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Pieces:
+    """The pieces of some files, for one pass."""
+
+    def __init__(self, files: Sequence[Path], inputs: Inputs) -> None:
+        self._files, self._inputs = files, inputs
+        self._origins: deque[tuple[Source, int]] = deque()
+        self._pieces = self._cut()
+        self._opening = [next(self._pieces)]
+
+    def first(self) -> Table:
+        return self._inputs.named(self._opening[0].read())
+
+    def results(
+        self,
+        function: Callable[[Piece], Result],
+        runner: Runner[Result] = on_threads,
+        also: Collection[str] = (),
+    ) -> Iterator[tuple[Result, float]]:
+        """Each piece's result, with the share of all files that is then done.
+
+        `also` names columns of numbers that `function` reads besides the features.
+        """
+        for piece, outcome in runner(function, chain([self._opening.pop()], self._pieces)):
+            source, index = self._origins.popleft()
+            if isinstance(outcome, Ambiguous):
+                outcome = _after_looking_further(source, self._inputs, function, piece, also)
+            if isinstance(outcome, MlpserveError):
+                raise outcome
+            yield outcome, (index + piece.progress) / len(self._files)
+
+    def _cut(self) -> Iterator[Piece]:
+        for index, file in enumerate(self._files):
+            source = self._inputs.open(file)
+            for piece in source.pieces():
+                self._origins.append((source, index))
+                yield piece
+
+
+def _after_looking_further(
+    source: Source,
+    inputs: Inputs,
+    function: Callable[[Piece], Result],
+    piece: Piece,
+    also: Collection[str],
+) -> Result | MlpserveError:
+    """A piece can be read in two ways; any other piece of its file may show which is meant."""
+    outcome = attempt(function, piece)
+    others = source.pieces()
+    while isinstance(outcome, Ambiguous) and (other := next(others, None)):
+        known = len(source.spellings)
+        inputs.settle(other.read(), also)
+        if len(source.spellings) > known:
+            outcome = attempt(function, piece)
+    return outcome

@@ -1,0 +1,205 @@
+"""Running a model on one piece of a table. Local threads and Ray tasks both come here."""
+
+import tomllib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from mlpserve.errors import InvalidInput, ModelFault, quote
+from mlpserve.model.bundle import Bundle
+from mlpserve.model.predictor import Predictor
+from mlpserve.schema import Category, Feature, Matrix, Number, Schema
+from mlpserve.tables import ReadOptions, Source, Table
+from mlpserve.tables.table import Values, counted
+from mlpserve.validator import Column
+
+_RECIPE = "recipe.toml"
+_NOTES = 10
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a model knows about the tables that it is given."""
+
+    schema: Schema
+    columns: tuple[str, ...]  # of the table that it was trained on, in order, if they are known
+    options: ReadOptions
+
+    @classmethod
+    def of(cls, bundle: Bundle, options: ReadOptions) -> "Inputs":
+        """Training's missing markers still hold, but not its separator or decimal mark."""
+        known = _RECIPE in bundle.manifest.checksums
+        data = tomllib.loads(bundle.read(_RECIPE).decode()).get("data", {}) if known else {}
+        missing = (*options.missing, *map(str, data.get("missing", ())))
+        options = options.model_copy(update={"missing": missing})
+        return cls(bundle.manifest.model_schema, tuple(data.get("columns", ())), options)
+
+    def open(self, source: object) -> Source:
+        return Source(source, self.options, (*self.schema.names, *sorted(self.schema.ignored)))
+
+    def named(self, table: Table) -> Table:
+        """A table with no header takes the names that its number of columns implies."""
+        schema, width = self.schema, len(table.names)
+        if table.has_header:
+            return table
+        unlabelled = [name for name in self.columns if name != schema.target]
+        layouts = [names for names in (schema.names, unlabelled, self.columns) if names]
+        if names := next((names for names in layouts if len(names) == width), None):
+            return table.named(names)
+        if set(schema.names) <= set(table.names):
+            return table
+        widths = " or ".join(map(str, sorted({len(names) for names in layouts})))
+        raise InvalidInput(
+            f"{table.label} has no header and {counted(width, 'column')}; without a header the "
+            f"model needs {widths}"
+        )
+
+    def features(self, table: Table) -> Iterator[tuple[Feature, str]]:
+        """Each feature that the table has, with the name of its column there."""
+        found = table.find(self.schema.names)
+        absent = [f.name for f in self.schema.features if f.name not in found and not f.optional]
+        if absent:
+            others = f" (it also lacks {', '.join(map(quote, absent[1:6]))})" if absent[1:] else ""
+            raise InvalidInput(table.lacks(absent[0], taken=found.values()) + others)
+        if not found:
+            raise InvalidInput(f"{table.label} has none of the model's features")
+        return ((f, found[f.name]) for f in self.schema.features if f.name in found)
+
+    def settle(self, table: Table, also: Collection[str] = ()) -> None:
+        """Note each column's decimal mark or date order, as far as this piece shows them."""
+        table = self.named(table)
+        dated = {name: not isinstance(f, Number) for f, name in self.features(table)
+                 if not isinstance(f, Category)}  # fmt: skip
+        table.settle(dated | dict.fromkeys(table.find(also).values(), False))
+
+
+@dataclass
+class Tally:
+    """What happened to some rows. The tallies of a file's pieces add up to the file's."""
+
+    rows: int = 0
+    failed: int = 0
+    # For each remark, such as "could not be scored": how many rows drew it, and the first.
+    remarks: dict[str, tuple[int, str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def remark(self, what: str, count: int, first: str) -> None:
+        before, first = self.remarks.get(what, (0, first))
+        self.remarks[what] = (before + count, first)
+
+    def add(self, later: "Tally") -> None:
+        self.rows += later.rows
+        self.failed += later.failed
+        for what, (count, first) in later.remarks.items():
+            self.remark(what, count, first)
+        self.notes = [*dict.fromkeys(self.notes + later.notes)][:_NOTES]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{counted(count, 'row')} {what}; the first: {first}"
+            for what, (count, first) in self.remarks.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Scored:
+    values: Matrix  # [outputs, rows]; NaN in a row that failed
+    errors: dict[int, str]  # by row
+    tally: Tally
+
+
+def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) -> Scored:
+    """Raises `InvalidInput` at the first bad row, unless `keep_going`."""
+    tally = Tally(rows=len(table), notes=[*table.notes])
+    values = np.full((len(predictor.bundle.manifest.outputs), len(table)), np.nan)
+    features = [*inputs.features(table)]
+    if not len(table):
+        return Scored(values, {}, tally)
+    names = {feature.name: name for feature, name in features}
+    most = None if keep_going else 1
+    faults: dict[int, tuple[str | None, str]] = {r: (None, why) for r, why in table.broken.items()}
+    columns: dict[str, Column] = {}
+    for feature, name in features:
+        columns[feature.name], read = _column(table, feature, name)
+        if read is not None and not tolerate(table, name, read, tally):
+            for row in read.damaged[:most].tolist():
+                faults.setdefault(row, (name, table.damage(name, read, row)))
+    encoded, refusals = predictor.validator.sift(columns)
+    for refusal in islice(refusals, most):
+        cause = refusal.message.replace("null is not", "a missing value is not")
+        name = names.get(refusal.feature or "", "")
+        faults.setdefault(refusal.row or 0, (name, cause))
+
+    if keep_going or not faults:
+        good = np.delete(np.arange(len(table)), [*faults]) if faults else slice(None)
+        values[:, good] = _run(predictor, encoded[good])
+        for row in np.flatnonzero(np.isnan(values[0])).tolist():
+            faults.setdefault(row, (None, "the model's answer is not a finite number"))
+    if faults:
+        column, cause = faults[first := min(faults)]
+        if not keep_going:
+            raise InvalidInput(f"{table.where(first, column)}: {cause}")
+        tally.failed = len(faults)
+        tally.remark("could not be scored", len(faults), f"{table.where(first, column)}: {cause}")
+        encoded[[*faults]] = np.nan
+    _warn(table, predictor, encoded, features, tally)
+    errors = {
+        r: why if at is None else f"column {quote(at)}: {why}" for r, (at, why) in faults.items()
+    }
+    return Scored(values, errors, tally)
+
+
+def tolerate(table: Table, name: str, read: Values, tally: Tally) -> bool:
+    """Whether a column's damaged cells may be taken as missing. If so, they are counted."""
+    if table.options.damaged == "stop":
+        return False
+    if len(read.damaged):
+        first = f"{table.where(read.damaged[0])}: {table.cell(name, read.damaged[0])}"
+        tally.remark(f"had a damaged {quote(name)}, taken as missing", len(read.damaged), first)
+    return True
+
+
+def _column(table: Table, feature: Feature, name: str) -> tuple[Column, Values | None]:
+    if isinstance(feature, Category):
+        return table.read_levels(name, keep=frozenset(feature.levels)), None
+    if isinstance(feature, Number):
+        read = table.read_numbers(name)
+        return read.array, read
+    read = table.read_times(name)
+    microseconds = np.round((read.utc if feature.utc else read.array) * 1e6)
+    return microseconds.astype("datetime64[us]"), read
+
+
+def _run(predictor: Predictor, encoded: Matrix) -> Matrix:
+    """The outputs, with NaN for a row that overflows the model; halving finds such rows."""
+    try:
+        return predictor.run(encoded)
+    except ModelFault as fault:
+        if not fault.details:
+            raise
+    if len(encoded) == 1:
+        return np.full((len(predictor.bundle.manifest.outputs), 1), np.nan)
+    return np.hstack([_run(predictor, half) for half in np.array_split(encoded, 2)])
+
+
+def _warn(
+    table: Table,
+    predictor: Predictor,
+    encoded: Matrix,
+    features: Sequence[tuple[Feature, str]],
+    tally: Tally,
+) -> None:
+    unusual = predictor.validator.unusual(encoded)
+    if not unusual.any():
+        return
+    for feature, name in features:
+        rows = np.flatnonzero(unusual[:, predictor.schema.names.index(feature.name)])
+        if len(rows):
+            what = "that was not seen in training"
+            if isinstance(feature, Number) and feature.seen:
+                what = f"well outside the training range {' to '.join(map(quote, feature.seen))}"
+            first = f"{table.where(rows[0])}: {table.cell(name, rows[0])}"
+            tally.remark(f"had a {quote(feature.name)} {what}", len(rows), first)

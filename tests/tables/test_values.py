@@ -1,0 +1,117 @@
+"""Cells as numbers, dates and categories."""
+
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+from mlpserve.errors import InvalidInput
+from mlpserve.tables import ReadOptions, read_table
+
+NAN = np.nan
+
+
+@pytest.fixture
+def column(tmp_path):
+    def make(cells, separator=";", other="1", **options):
+        frame = pl.DataFrame({"x": cells, "other": other})
+        frame.write_csv(path := tmp_path / "t.csv", separator=separator)
+        return read_table(path, ReadOptions(**options), ["x"])
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1e3", " 2 ", "+.5", "7."], [1000, 2, 0.5, 7]),
+        (["1,234.5", "12", "1,234", "1,23,456.5"], [1234.5, 12, 1234, 123456.5]),
+        (["1.234,5", "25.461", "1\xa0234,5", "-1,5e2"], [1234.5, 25461, 1234.5, -150]),
+        (["25.461", "0.125"], [25.461, 0.125]),
+        (["1'234.5", "1 000"], [1234.5, 1000]),
+        (["\u22121.5", "(2.5)", "3.5-", "\uff14"], [-1.5, -2.5, -3.5, 4]),
+        (["$1,200.50", "-$3", "$-4", "($5)"], [1200.5, -3, -4, -5]),
+        (["12 kg", "3.5kg", "4"], [12, 3.5, 4]),
+        (["?", "n/a", "NA", " ", "NaN", "null", "-", "#N/A", "1"], [NAN] * 8 + [1]),
+        (["1000000000.001", "1000000000.002"], [1000000000.001, 1000000000.002]),
+    ],
+)
+def test_numbers(column, cells, values):
+    np.testing.assert_array_equal(column(cells).numbers("x"), values)
+
+
+@pytest.mark.parametrize(
+    "cell", ["1417.5 19", "12abc", "inf", "1e999", "#DIV/0!", "1,5", "3 lb", "5k", "1-2", "--1"]
+)
+def test_a_damaged_cell_is_named_or_taken_as_missing(column, cell):
+    cells = ["1.5 kg", "2.5 kg", cell, "3.5"]
+    with pytest.raises(InvalidInput, match=rf'line 4, column "x": "{cell}" is not a number'):
+        column(cells).numbers("x")
+    np.testing.assert_array_equal(
+        column(cells, damaged="missing").numbers("x"), [1.5, 2.5, NAN, 3.5]
+    )
+
+
+def test_an_ambiguous_mark_is_settled_by_evidence_or_an_option(column):
+    cells = ["7", "25.461"]
+    with pytest.raises(InvalidInput, match=r'line 3, column "x": "25.461" could .* --decimal'):
+        column(cells).numbers("x")
+    assert column(cells, decimal=",").numbers("x")[1] == 25461
+    assert column(cells, other="0,5").numbers("x")[1] == 25461
+    assert column(cells, other="0.5").numbers("x")[1] == 25.461
+    assert column(cells, separator=",").numbers("x")[1] == 25.461
+    assert column(["25.461"] * 500 + ["1,5"]).numbers("x")[0] == 25461
+    assert column(["45,000"] * 20, separator=",").numbers("x")[0] == 45000
+    with pytest.raises(InvalidInput, match="--decimal"):
+        column(["45,000"], separator=",").numbers("x")
+
+
+def test_declared_markers_match_in_any_spelling(column):
+    table = column(["-200", "-200,0", "ERR", "1,5"], missing=[-200, "err"])
+    np.testing.assert_array_equal(table.numbers("x"), [NAN, NAN, NAN, 1.5])
+
+
+def seconds(*parts):
+    return (datetime(*parts) - datetime(1970, 1, 1)).total_seconds()
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["2024-01-31", "2024/1/31", "31/01/2024", "1/31/2024", "31.01.2024", "31 01 2024", "1/31/24",
+     "31 Jan 2024", "31-JAN-24", "Jan 31, 2024", "Wednesday, January 31st, 2024", "31jan2024",
+     "20240131", "45322", "1706659200", "20240131T000000", "2024年1月31日", " 2024-01-31 "],
+)  # fmt: skip
+def test_date_spellings(column, cell):
+    assert column([cell]).read_times("x").array.tolist() == [seconds(2024, 1, 31)]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["2024-01-31T14:05", "2024-01-31 14:05:00.000", "31/01/2024 14.05.00", "1/31/2024 2:05 PM",
+     "Jan 31, 2024, 2:05 p.m.", "2024-01-31T14:05:00+02:00", "2024-01-31 14:05:00 UTC"],
+)  # fmt: skip
+def test_clock_spellings(column, cell):
+    assert column([cell]).read_times("x").array.tolist() == [seconds(2024, 1, 31, 14, 5)]
+
+
+def test_offsets(column):
+    found = column(["2024-01-31T14:00+02:00", "2024-01-31T12:00Z", "2024-01-31 06:30-0530"])
+    assert found.read_times("x").utc.tolist() == [seconds(2024, 1, 31, 12)] * 3
+
+
+def test_day_and_month_are_settled_once_from_all_cells(column):
+    cells = ["03/04/2020", "05/06/2020"]
+    with pytest.raises(InvalidInput, match=r'line 2, column "x": "03/04/2020" .* --date-order dmy'):
+        column(cells).read_times("x")
+    assert column([*cells, "13/04/2020"]).read_times("x").array[0] == seconds(2020, 4, 3)
+    assert column([*cells, "04/13/2020"]).read_times("x").array[0] == seconds(2020, 3, 4)
+    assert column(cells, date_order="mdy").read_times("x").array[0] == seconds(2020, 3, 4)
+    assert column(["03.04.2020"]).read_times("x").array[0] == seconds(2020, 4, 3)
+    mixed = column(["13/04/2020", "14/04/2020", "04/15/2020", "31/02/2020", "n/a", "soon"])
+    assert mixed.read_times("x").damaged.tolist() == [2, 3, 5]
+
+
+def test_categories(column):
+    found = column([" a ", "None", "?", "N/A", "e\u0301", "NA"]).read_levels("x", keep={"NA"})
+    assert [found[row] for row in range(6)] == ["a", "None", None, None, "é", "NA"]
