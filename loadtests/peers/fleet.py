@@ -1,0 +1,170 @@
+"""The servers of one run. All but the one that is being measured are stopped with SIGSTOP."""
+
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from mlpserve_loadtests.wire import Request
+
+from . import recipes, workload
+from .cells import EMPTY, TRAINED, Cell, Dialect, spoken
+from .recipes import Settings, Site
+
+_START_SECONDS = 90
+
+
+class Failed(Exception):
+    """A server did not start or answered wrongly, so no figure is reported for it."""
+
+
+class Server:
+    """A process group, pinned to one core."""
+
+    def __init__(self, name: str, settings: Settings, site: Site, core: int) -> None:
+        self.name, self.site = name, site
+        command, env = recipes.launcher(name, settings, site)
+        policy = ["chrt", "--batch", "0"] if settings.get("sched_batch") else []
+        with (site.folder / "log").open("w") as log:
+            self._started = time.perf_counter()
+            self._process = subprocess.Popen(
+                ["taskset", "--cpu-list", str(core), *policy, *command],
+                env=env,
+                cwd=site.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def first_prediction(self, dialect: Dialect, request: Request) -> float:
+        """Wait for it, and return the seconds since launch."""
+        while self._process.poll() is None and time.perf_counter() < self._started + _START_SECONDS:
+            with suppress(OSError, http.client.HTTPException):
+                if self.name == EMPTY:
+                    socket.create_connection(("127.0.0.1", self.site.grpc_port)).close()
+                elif self._ask("POST", recipes.path(self.name, dialect), request)[0] != 200:
+                    raise ConnectionError
+                return time.perf_counter() - self._started
+            time.sleep(0.005)
+        raise Failed(
+            f"{self.name} did not start:\n{(self.site.folder / 'log').read_text()[-3000:]}"
+        )
+
+    def batches(self) -> tuple[float, float]:
+        """mlpserve's rows and calls of the model so far."""
+        text = self._ask("GET", "/metrics", Request(b"", {}))[1].decode()
+        samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+        rows, calls = (
+            sum(sample.value for sample in samples if sample.name == f"mlpserve_batch_rows_{part}")
+            for part in ("sum", "count")
+        )
+        return rows, calls
+
+    def memory_mb(self) -> float:
+        """Resident memory, summed over its processes."""
+        return float(sum(process.memory_info().rss for process in self._family())) / 1e6
+
+    def settle(self) -> None:
+        """Let it finish the requests that a generator left behind."""
+        family, used = self._family(), -1.0
+        for _ in range(100):
+            before, used = used, sum(sum(process.cpu_times()[:2]) for process in family)
+            if used == before:
+                return
+            time.sleep(0.03)
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)
+
+    def ask_to_end(self) -> None:
+        self.signal(signal.SIGCONT)
+        self._process.terminate()
+
+    def end(self, deadline: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0, deadline - time.monotonic()))
+        self.signal(signal.SIGKILL)
+        self._process.wait()
+
+    def _family(self) -> list[psutil.Process]:
+        parent = psutil.Process(self._process.pid)
+        return [parent, *parent.children(recursive=True)]
+
+    def _ask(self, method: str, path: str, request: Request) -> tuple[int, bytes]:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.site.http_port, 10)) as link:
+            link.request(method, path, request.body, request.headers)
+            reply = link.getresponse()
+            return reply.status, reply.read()
+
+
+class Fleet:
+    def __init__(self, cache: Path, core: int) -> None:
+        self._cache, self._core = cache, core
+        self._scratch = tempfile.TemporaryDirectory(prefix="peers-")
+        self.folder = Path(self._scratch.name)
+        self._graphs = {n: workload.publish(self.folder / n, n) for n in workload.LAYERS}
+        self._workloads: dict[tuple[str, int, Dialect], workload.Workload] = {}
+        self._kept: dict[tuple[str, str, str], Server] = {}
+        self._started: list[Server] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for server in self._started:
+            server.ask_to_end()
+        deadline = time.monotonic() + 5
+        for server in self._started:
+            server.end(deadline)
+        self._scratch.cleanup()
+
+    def workload(self, name: str, cell: Cell) -> workload.Workload:
+        key = (cell.network, cell.rows, spoken(name, cell) or cell.dialect)
+        if key not in self._workloads:
+            self._workloads[key] = workload.workload(cell, key[2], self._graph(cell))
+        return self._workloads[key]
+
+    def start(self, name: str, cell: Cell, settings: Settings) -> tuple[Server, float]:
+        """A new server, and its seconds from launch to first prediction."""
+        probe = self.workload(name, Cell("probe", "named", cell.network, 1, ()))
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        site = Site(self._cache, folder, self._graph(cell), *_free_ports())
+        server = Server(name, settings, site, self._core)
+        self._started.append(server)
+        return server, server.first_prediction(probe.dialect, probe.requests[0])
+
+    @contextmanager
+    def awake(self, name: str, cell: Cell, settings: Settings) -> Iterator[Server]:
+        key = (name, cell.network, json.dumps(settings, sort_keys=True))
+        if key not in self._kept:
+            self._kept[key] = self.start(name, cell, settings)[0]
+        server = self._kept[key]
+        server.signal(signal.SIGCONT)
+        try:
+            yield server
+        finally:
+            server.signal(signal.SIGSTOP)
+
+    def _graph(self, cell: Cell) -> Path:
+        return self._graphs.get(cell.network) or workload.train(self._cache / TRAINED)
+
+
+def _free_ports() -> tuple[int, int]:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        return one.getsockname()[1], two.getsockname()[1]

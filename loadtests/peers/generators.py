@@ -1,0 +1,95 @@
+"""Timed loads: wrk for REST and h2load for gRPC. They run on this process's core."""
+
+import json
+import random
+import re
+import resource
+import signal
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+from mlpserve_loadtests import wire
+
+from . import recipes
+from .cells import Cell
+from .fleet import Failed, Server
+from .workload import Workload
+
+Run = dict[str, float]
+
+STREAM_MESSAGES = 256
+_SCRIPT = Path(__file__).with_name("wrk.lua")
+_FRAME = struct.Struct(">BI")
+
+
+def load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes: int) -> Run:
+    """`rate` counts requests, or a stream's messages. `generator_cpu` is a share of its core."""
+    before = _children_cpu()
+    if cell.rest:
+        run = _wrk(server, cell, work, seconds)
+    else:
+        run = _h2load(server, cell, work, seconds, reply_bytes)
+    if run["errors"]:
+        raise Failed(f"{server.name} failed requests in {cell.name}: {run}")
+    return run | {"generator_cpu": (_children_cpu() - before) / run["seconds"]}
+
+
+def _wrk(server: Server, cell: Cell, work: Workload, seconds: float) -> Run:
+    file, host = server.site.folder / f"{cell.name}.requests", f"127.0.0.1:{server.site.http_port}"
+    if not file.exists():
+        path = recipes.path(server.name, work.dialect)
+        requests = (wire.http_request(path, host, request) for request in work.requests)
+        file.write_bytes(b"".join(b"%d\n%b" % (len(request), request) for request in requests))
+    command = ["wrk", "-t1", f"-c{cell.in_flight}", f"-d{int(seconds) + 1}s", "--timeout", "5s"]
+    command += ["-s", str(_SCRIPT), f"http://{host}", "--", str(file)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
+        time.sleep(seconds)
+        wrk.send_signal(signal.SIGINT)  # its own duration takes only whole seconds
+        found = json.loads(wrk.communicate()[0].splitlines()[-1])
+    elapsed = found["microseconds"] / 1e6
+    return {
+        "rate": found["requests"] / elapsed,
+        "p50_ms": found["p50"] / 1000,
+        "p99_ms": found["p99"] / 1000,
+        "errors": found["errors"],
+        "seconds": elapsed,
+    }
+
+
+def _h2load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes: int) -> Run:
+    streaming = cell.dialect == "stream"
+    messages = STREAM_MESSAGES if streaming else 1
+    body, log = server.site.folder / "body", server.site.folder / "calls.tsv"
+    sent = random.sample(work.requests, messages)  # h2load repeats one body
+    body.write_bytes(b"".join(_FRAME.pack(0, len(one.body)) + one.body for one in sent))
+    log.unlink(missing_ok=True)
+    method = "ModelStreamInfer" if streaming else "ModelInfer"
+    command = ["h2load", "-c4", f"-m{cell.in_flight // 4}", f"-D{round(seconds * 1000)}ms"]
+    command += ["-d", str(body), f"--log-file={log}"]
+    command += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
+    command += [f"http://127.0.0.1:{server.site.grpc_port}{wire.SERVICE}/{method}"]
+    summary = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    done, failed, received = (
+        int(re.findall(pattern, summary)[-1])
+        for pattern in (r"(\d+) done,", r"(\d+) failed,", r"\((\d+)\) data")
+    )
+    # h2load ignores grpc-status, but a failed call has no message, so its bytes are missing.
+    answered = received // (_FRAME.size + reply_bytes)
+    microseconds = [int(line.split()[2]) for line in log.read_text().splitlines()] or [0]
+    p50, p99 = np.percentile(microseconds, [50, 99]) / 1000
+    return {
+        "rate": (answered if streaming else done) / seconds,
+        "p50_ms": float(p50),
+        "p99_ms": float(p99),
+        "errors": failed + max(0, done * messages - answered),
+        "seconds": seconds,
+    }
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

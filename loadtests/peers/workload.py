@@ -1,0 +1,103 @@
+"""The networks, and the requests that every server gets, with onnxruntime's answers."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from mlpserve.model.devices import cpu_session
+from mlpserve.model.seal import seal
+from mlpserve.model.store import Store
+from mlpserve.schema import Number, Schema
+from mlpserve_loadtests import wire
+
+from .cells import TRAINED, Cell, Dialect
+
+MODEL = "mlp"
+FEATURES = tuple(f"x{index}" for index in range(13))
+LAYERS = {"small": (13, 64, 64, 1), "large": (13, 512, 512, 512, 1)}
+
+
+@dataclass(frozen=True)
+class Workload:
+    dialect: Dialect
+    requests: list[wire.Request]
+    expected: NDArray[np.float32]  # [requests, rows]
+
+
+def graph(network: str) -> bytes:
+    random = np.random.default_rng(0)
+    nodes, weights, flowing = [], [], "features"
+    for layer, (inputs, units) in enumerate(pairwise(LAYERS[network])):
+        kernel = random.normal(0, (2 / inputs) ** 0.5, (inputs, units))
+        for name, array in {f"w{layer}": kernel, f"b{layer}": random.normal(0, 0.1, units)}.items():
+            weights.append(numpy_helper.from_array(array.astype(np.float32), name))
+        total = "prediction" if units == 1 else f"sum{layer}"
+        nodes.append(helper.make_node("Gemm", [flowing, f"w{layer}", f"b{layer}"], [total]))
+        if units > 1:
+            flowing = f"relu{layer}"
+            nodes.append(helper.make_node("Relu", [total], [flowing]))
+    source = helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, len(FEATURES)])
+    result = helper.make_tensor_value_info("prediction", TensorProto.FLOAT, [None, 1])
+    model = helper.make_model(
+        helper.make_graph(nodes, network, [source], [result], weights),
+        opset_imports=[helper.make_opsetid("", 17)],
+        ir_version=9,
+    )
+    return model.SerializeToString()
+
+
+def publish(models: Path, network: str) -> Path:
+    """Make the bundle, with ranges and a training profile. Returns the ONNX file inside it."""
+    rows = _rows(10_000, seed=1)
+    ranges = zip(FEATURES, rows.min(0), rows.max(0), strict=True)
+    schema = Schema(features=tuple(Number(name=name, seen=seen) for name, *seen in ranges))
+    store = Store(models)
+    with store.stage(MODEL) as folder:
+        (folder / "model.onnx").write_bytes(graph(network))
+        seal(folder, schema, training_rows=rows)
+        store.publish(folder, MODEL)
+    return models / MODEL / "1" / "model.onnx"
+
+
+def train(home: Path) -> Path:
+    """The default model of a simulated table, trained only if `home` lacks it."""
+    graph = home / "models" / MODEL / "1" / "model.onnx"
+    if not graph.exists():
+        rows, table = _rows(2000, seed=1), home / "table.csv"
+        noise = np.random.default_rng(3).normal(0, 0.1, len(rows))
+        target = np.sin(rows[:, :6] * rows[:, 6:12]).sum(1) + rows[:, 12] ** 2 + noise
+        home.mkdir(parents=True, exist_ok=True)
+        header = ",".join((*FEATURES, "y"))
+        np.savetxt(table, np.c_[rows, target], "%.4f", ",", header=header, comments="")
+        command = [sys.executable, "-m", "mlpserve", "train", str(table), "--target", "y"]
+        command += ["--name", MODEL, "--models", str(home / "models")]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+    return graph
+
+
+def workload(cell: Cell, dialect: Dialect, onnx_file: Path) -> Workload:
+    count = 512 if cell.rows == 1 else 16
+    rows = _rows(count * cell.rows, seed=2)
+    matrix = rows.astype("f8" if cell.network == TRAINED else "f4")
+    expected = cpu_session(onnx_file.read_bytes()).run(["prediction"], {"features": matrix})[0]
+    requests = [_request(dialect, part) for part in np.split(rows, count)]
+    return Workload(dialect, requests, expected.reshape(count, cell.rows))
+
+
+def _rows(count: int, seed: int) -> NDArray[np.float64]:
+    return np.random.default_rng(seed).uniform(-2, 2, (count, len(FEATURES))).round(4)
+
+
+def _request(dialect: Dialect, rows: NDArray[np.float64]) -> wire.Request:
+    if dialect == "named":
+        return wire.named_request([dict(zip(FEATURES, row, strict=True)) for row in rows.tolist()])
+    inputs = [wire.Input("features", "FP32", rows.astype(np.float32))]
+    if dialect in ("grpc", "stream"):
+        return wire.grpc_request(MODEL, "", inputs)
+    return wire.json_request(inputs) if dialect == "json" else wire.binary_request(inputs)
