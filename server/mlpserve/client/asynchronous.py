@@ -1,0 +1,108 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import Sized
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlpserve.client.endpoint import Endpoint, File
+from mlpserve.client.messages import Carrier, ModelMetadata, Transient
+from mlpserve.client.plan import Plan, Steps, Version, advance
+from mlpserve.errors import MlpserveError
+from mlpserve.prediction import Prediction
+
+T = TypeVar("T")
+
+_INLINE_ROWS = 2000
+
+
+class AsyncClient:
+    """`Client`, for the tasks of one event loop. Large inputs are encoded on a thread."""
+
+    def __init__(
+        self,
+        url: str = "http://localhost:8000",
+        *,
+        api_key: str | None = None,
+        timeout: float | None = 60,
+        retries: int = 4,
+        tls_ca: File | None = None,
+        tls_cert: File | None = None,
+        tls_key: File | None = None,
+    ) -> None:
+        self._endpoint = endpoint = Endpoint.of(url, api_key, tls_ca, tls_cert, tls_key)
+        self._plan, self._closed = Plan(endpoint, timeout, retries), False
+        self._transport: Carrier
+        if endpoint.grpc:
+            from mlpserve.client import rpc
+
+            self._transport = rpc.AsyncTransport(endpoint)
+        else:
+            from mlpserve.client import rest_async
+
+            self._transport = rest_async.Transport(endpoint)
+
+    def __repr__(self) -> str:
+        return f"<AsyncClient {self._endpoint}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._transport.close()
+
+    async def predict(
+        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+    ) -> NDArray[np.float64]:
+        return (await self.predict_detailed(model, rows, version, timeout=timeout)).plain()
+
+    async def predict_detailed(
+        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+    ) -> Prediction:
+        return await self._run(self._plan.predict(model, rows, version, timeout), _large(rows))
+
+    async def ready(
+        self, model: str | None = None, version: Version = None, *, timeout: float | None = None
+    ) -> bool:
+        return await self._run(self._plan.ready(model, version, timeout))
+
+    async def metadata(
+        self, model: str, version: Version = None, *, timeout: float | None = None
+    ) -> ModelMetadata:
+        return await self._run(self._plan.metadata(model, version, timeout))
+
+    async def models(self, *, timeout: float | None = None) -> dict[str, list[str]]:
+        return await self._run(self._plan.models(timeout))
+
+    async def server_metadata(self, *, timeout: float | None = None) -> dict[str, Any]:
+        return await self._run(self._plan.server(timeout))
+
+    async def _run(self, steps: Steps[T], threaded: bool = False) -> T:
+        answer, error = None, None
+        while not self._closed:
+            if threaded:
+                step, result = await asyncio.to_thread(advance, steps, answer, error)
+            else:
+                step, result = advance(steps, answer, error)
+            if step is None:
+                return result
+            answer, error = None, None
+            try:
+                if isinstance(step, tuple):
+                    answer = await self._transport.send(*step)
+                else:
+                    await asyncio.sleep(step)
+            except (MlpserveError, Transient) as failed:
+                error = failed
+        raise MlpserveError("the client is closed")
+
+
+def _large(rows: Any) -> bool:
+    first = next(iter(rows.values()), None) if isinstance(rows, dict) else rows
+    return isinstance(first, Sized) and getattr(first, "ndim", 1) > 0 and len(first) > _INLINE_ROWS

@@ -1,0 +1,114 @@
+"""The client for ordinary code."""
+
+import time
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlpserve.client.endpoint import Endpoint, File
+from mlpserve.client.messages import Carrier, ModelMetadata, Transient
+from mlpserve.client.plan import Plan, Steps, Version, advance
+from mlpserve.errors import MlpserveError
+from mlpserve.prediction import Prediction
+
+T = TypeVar("T")
+
+
+class Client:
+    """A server at `http(s)://host:port` over REST, or at `grpc(s)://host:port` over gRPC.
+
+    Keep one and share it between threads: it holds its connections open. `timeout` is in seconds,
+    for a whole call with all its pieces and retries; each method can override it. `retries` is how
+    often a request is sent again when the server is overloaded or cannot be reached. The TLS
+    options are PEM files: the authority to trust, and a client certificate with its key.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://localhost:8000",
+        *,
+        api_key: str | None = None,
+        timeout: float | None = 60,
+        retries: int = 4,
+        tls_ca: File | None = None,
+        tls_cert: File | None = None,
+        tls_key: File | None = None,
+    ) -> None:
+        self._endpoint = endpoint = Endpoint.of(url, api_key, tls_ca, tls_cert, tls_key)
+        self._plan, self._closed = Plan(endpoint, timeout, retries), False
+        self._transport: Carrier
+        if endpoint.grpc:
+            from mlpserve.client import rpc
+
+            self._transport = rpc.Transport(endpoint)
+        else:
+            from mlpserve.client import rest_blocking
+
+            self._transport = rest_blocking.Transport(endpoint)
+
+    def __repr__(self) -> str:
+        return f"<Client {self._endpoint}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._transport.close()
+
+    def predict(
+        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+    ) -> NDArray[np.float64]:
+        """One prediction for each row. Unusual values draw one `InputWarning`.
+
+        `rows` is a pandas or polars frame, one dict, a dict of columns, a list of dicts or of
+        lists, or an array in schema order, of any length. One version answers them all: `version`,
+        or else the server's choice. Raises `InvalidInput`, naming the row and the feature.
+        """
+        return self.predict_detailed(model, rows, version, timeout=timeout).plain()
+
+    def predict_detailed(
+        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+    ) -> Prediction:
+        """As `predict`, with the version, the intervals, and the warnings as a list."""
+        return self._run(self._plan.predict(model, rows, version, timeout))
+
+    def ready(
+        self, model: str | None = None, version: Version = None, *, timeout: float | None = None
+    ) -> bool:
+        """Whether the server, or a model, can answer now. False if the server is down."""
+        return self._run(self._plan.ready(model, version, timeout))
+
+    def metadata(
+        self, model: str, version: Version = None, *, timeout: float | None = None
+    ) -> ModelMetadata:
+        """The features and outputs of a version, or of the live one."""
+        return self._run(self._plan.metadata(model, version, timeout))
+
+    def models(self, *, timeout: float | None = None) -> dict[str, list[str]]:
+        """Each model's versions that can be called."""
+        return self._run(self._plan.models(timeout))
+
+    def server_metadata(self, *, timeout: float | None = None) -> dict[str, Any]:
+        """The server's `name`, `version`, `extensions` and `limits`."""
+        return self._run(self._plan.server(timeout))
+
+    def _run(self, steps: Steps[T]) -> T:
+        answer, error = None, None
+        while not self._closed:
+            step, result = advance(steps, answer, error)
+            if step is None:
+                return result
+            answer, error = None, None
+            try:
+                if isinstance(step, tuple):
+                    answer = self._transport.send(*step)
+                else:
+                    time.sleep(step)
+            except (MlpserveError, Transient) as failed:
+                error = failed
+        raise MlpserveError("the client is closed")

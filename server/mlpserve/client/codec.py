@@ -1,0 +1,133 @@
+"""A caller's rows as binary tensors.
+
+The rows pass through the model's own validator here, so every form that a local model takes is
+read in the same way, a fault is found before anything is sent, and other columns never leave.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mlpserve.client.messages import Input
+from mlpserve.schema import UNSEEN, Category, Matrix, Number, Schema, Time
+from mlpserve.scoring.frames import to_rows
+from mlpserve.tensors import MATRIX, pack_text
+from mlpserve.validator import Validator
+
+_TIME = np.dtype([("length", "<u4"), ("text", "S26")])  # 2026-03-31T14:00:00.000000
+_ENVELOPE_BYTES = 512  # of a request around its inputs, at most
+_TENSOR_BYTES = 112  # of an input around its name and values, at most
+_UNSEEN_CHARACTERS = 200  # more than a warning shows
+
+_Pack = Callable[[Matrix], bytes]
+
+
+class Codec:
+    """Stateless once built, so any thread may call it."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self.validator = schema, Validator(schema)
+        # Schemas that agree on this make the same tensors of any rows that they both accept.
+        self.reading = [
+            feature.model_dump(include={"name", "kind", "levels", "utc"})
+            for feature in schema.features
+        ]
+        self.levels = {
+            column: _Levels(feature)
+            for column, feature in enumerate(schema.features)
+            if isinstance(feature, Category)
+        }
+        self.packs: list[tuple[str, str, _Pack]] = [
+            (feature.name, "FP64", _pack_numbers)
+            if isinstance(feature, Number)
+            else (feature.name, "BYTES", self.levels[at].pack if at in self.levels else _pack_times)
+            for at, feature in enumerate(schema.features)
+        ]
+        self.row_bytes = sum(levels.widest for levels in self.levels.values()) + sum(
+            _TIME.itemsize if isinstance(feature, Time) else 8
+            for feature in schema.features
+            if not isinstance(feature, Category)
+        )
+        # JSON may spell a character in 6 bytes.
+        names = sum(_TENSOR_BYTES + 6 * len(name) for name in schema.names)
+        self.head_bytes = _ENVELOPE_BYTES + names
+
+
+class Encoded:
+    """Validated rows, any run of which can be sent. Raises `InvalidInput`."""
+
+    def __init__(self, rows: Any, codec: Codec) -> None:
+        valid, schema = to_rows(rows, codec.validator), codec.schema
+        self.count, self._matrix, self._codec = valid.count, valid.matrix, codec
+        self._unseen: dict[int, dict[int, bytes]] = {}
+        self._head_bytes = codec.head_bytes
+        for (row, column), value in (valid.unseen or {}).items():
+            packed = codec.levels[column].pack_unseen(value)
+            self._unseen.setdefault(column, {})[row] = packed
+            self._head_bytes += len(packed)
+        # Named rows travel by name, so that no change of order on the server can mix them up.
+        self._whole = schema.numeric and MATRIX not in schema.names and _positional(rows)
+
+    def rows_within(self, size: int) -> int:
+        return max((size - self._head_bytes) // self._codec.row_bytes, 1)
+
+    def inputs(self, start: int, stop: int) -> list[Input]:
+        piece, shape = self._matrix[start:stop], (stop - start, 1)
+        if self._whole:
+            return [Input(MATRIX, "FP64", (len(piece), piece.shape[1]), _pack_numbers(piece))]
+        inputs = [
+            Input(name, datatype, shape, pack(column))
+            for (name, datatype, pack), column in zip(self._codec.packs, piece.T, strict=True)
+        ]
+        for column, sent in self._unseen.items():
+            if own := {row - start: text for row, text in sent.items() if start <= row < stop}:
+                raw = self._codec.levels[column].pack(piece[:, column], own)
+                inputs[column] = inputs[column]._replace(raw=raw)
+        return inputs
+
+
+class _Levels:
+    """A category's levels, each packed once.
+
+    The validator keeps only as many unseen values as there can be warnings. The rest all mean the
+    same to the model, and travel as a text that is too long to be any level.
+    """
+
+    def __init__(self, feature: Category) -> None:
+        self._stranger = "?" * (max(map(len, feature.levels)) + 1)
+        texts = (*feature.levels, "", self._stranger)  # blank is null, and `UNSEEN` is the last
+        self._packed = np.array([pack_text([text]) for text in texts], dtype=object)
+        self.widest = max(map(len, self._packed))
+
+    def pack(self, codes: Matrix, unseen: Mapping[int, bytes] | None = None) -> bytes:
+        places = np.where(np.isnan(codes), UNSEEN - 1, codes).astype(np.intp)
+        items = self._packed[places].tolist()
+        for row, text in (unseen or {}).items():
+            items[row] = text
+        return b"".join(items)
+
+    def pack_unseen(self, value: object) -> bytes:
+        text = str(value).encode(errors="backslashreplace").decode()
+        if len(text) > _UNSEEN_CHARACTERS:
+            text = text[:_UNSEEN_CHARACTERS] + self._stranger
+        return pack_text([text])
+
+
+def _pack_numbers(values: Matrix) -> bytes:
+    return values.astype("<f8", copy=False).tobytes()
+
+
+def _pack_times(seconds: Matrix) -> bytes:
+    """With no offset: the validator has already applied the feature's time-zone rule."""
+    packed = np.empty(len(seconds), _TIME)
+    packed["length"] = _TIME["text"].itemsize
+    packed["text"] = np.rint(seconds * 1e6).astype("datetime64[us]")
+    packed["text"][np.isnan(seconds)] = b" " * _TIME["text"].itemsize
+    return packed.tobytes()
+
+
+def _positional(rows: Any) -> bool:
+    if isinstance(rows, np.ndarray):
+        return rows.dtype.kind in "fiu"
+    return isinstance(rows, list | tuple) and isinstance(rows[0], list | tuple | int | float)

@@ -1,0 +1,86 @@
+"""Requests and replies over REST, whichever library carries them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from mlpserve.client.endpoint import Endpoint
+from mlpserve.client.messages import UNREADABLE, Ask, Kind, failure, prediction, remarks
+from mlpserve.errors import MlpserveError, ModelFault, Unavailable
+from mlpserve.rest.statuses import STATUSES
+
+_LENGTH = "inference-header-content-length"
+_ROUTES: dict[Kind, tuple[str, str]] = {
+    "infer": ("POST", "/v2/models/{}/infer"),
+    "server": ("GET", "/v2"),
+    "ready": ("GET", "/v2/health/ready"),
+    "model_ready": ("GET", "/v2/models/{}/ready"),
+    "interface": ("GET", "/v1/models/{}"),
+    "index": ("POST", "/v2/repository/index"),
+}
+# Where two errors share a status, the first is the one that this client's requests can draw.
+_ERRORS = {status: kind for kind, status in reversed(STATUSES.items())} | {502: Unavailable}
+
+
+def write(
+    endpoint: Endpoint, ask: Ask, seconds: float
+) -> tuple[str, str, dict[str, str], bytes | None]:
+    """The method, path, headers and body."""
+    method, route = _ROUTES[ask.kind]
+    model = f"{ask.model}/versions/{ask.version}" if ask.version else ask.model
+    path = endpoint.prefix + route.format(model)
+    if ask.kind != "infer":
+        return method, path, endpoint.headers, b'{"ready":true}' if ask.kind == "index" else None
+    inputs = [
+        {
+            "name": name,
+            "datatype": kind,
+            "shape": shape,
+            "parameters": {"binary_data_size": len(raw)},
+        }
+        for name, kind, shape, raw in ask.inputs
+    ]
+    # In the body, since the server is quickest with headers that it has seen before.
+    parameters = {"binary_data_output": True, "timeout": int(seconds * 1e6) + 1}
+    head = orjson.dumps({"inputs": inputs, "parameters": parameters})
+    headers = {"content-type": "application/octet-stream", _LENGTH: str(len(head))}
+    return method, path, endpoint.headers | headers, b"".join([head, *(i.raw for i in ask.inputs)])
+
+
+def read(endpoint: Endpoint, ask: Ask, status: int, headers: Mapping[str, str], body: bytes) -> Any:
+    if status != 200:
+        pause = headers.get("retry-after", "")
+        raise failure(_error(endpoint, status, body), float(pause) if pause.isdecimal() else 0)
+    try:
+        if ask.kind == "infer":
+            length = int(headers[_LENGTH])
+            head = orjson.loads(body[:length])
+            warnings = head.get("parameters", {}).get("warnings", "")
+            raw = memoryview(body)[length:]
+            return prediction(head["model_version"], len(head["outputs"]), raw, warnings)
+        return _described(ask, orjson.loads(body))
+    except UNREADABLE:
+        raise endpoint.foreign() from None
+
+
+def _described(ask: Ask, found: Any) -> Any:
+    match ask.kind:
+        case "ready" | "model_ready":
+            return found["ready"]
+        case "index":
+            return [(one["name"], one["version"]) for one in found]
+        case "server":
+            return {key: found[key] for key in ("name", "version", "extensions", "limits")}
+        case _ if not ask.version and found["live_version"] is None:
+            raise failure(Unavailable(f'model "{ask.model}" has no live version'))
+    return found
+
+
+def _error(endpoint: Endpoint, status: int, body: bytes) -> MlpserveError:
+    try:
+        found = orjson.loads(body)
+        message, details = str(found["error"]), remarks(found.get("details", ()))
+    except UNREADABLE:  # a proxy's page
+        message, details = f"{endpoint} answered with status {status}", []
+    return _ERRORS.get(status, ModelFault if details else MlpserveError)(message, details)

@@ -1,0 +1,142 @@
+"""Requests and replies over gRPC, on a blocking channel or an asyncio one."""
+
+from pathlib import Path
+from typing import Any
+
+import grpc
+import orjson
+from google.protobuf.message import DecodeError
+
+from mlpserve import errors
+from mlpserve.client.endpoint import Endpoint
+from mlpserve.client.messages import UNREADABLE, Ask, Kind, failure, prediction, remarks
+from mlpserve.rpc.status import CODES, DETAILS_KEY, ERROR_KEY
+from mlpserve_proto import inference_pb2 as pb
+
+_METHODS: dict[Kind, str] = {
+    "infer": "ModelInfer",
+    "server": "ServerMetadata",
+    "ready": "ServerReady",
+    "model_ready": "ModelReady",
+    "interface": "ModelMetadata",
+    "index": "RepositoryIndex",
+}
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.use_local_subchannel_pool", 1),  # a connection for each client, to spread over workers
+    ("grpc.enable_http_proxy", 0),  # as over REST
+    ("grpc.enable_retries", 0),
+    # A retry fails at once while the channel waits to reconnect, which by default takes minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+_BY_NAME = {kind.__name__: kind for kind in (*CODES, errors.ModelFault)}
+# For a status that grpcio or a proxy gave: of the errors that share a code, the first.
+_BY_CODE = {code: kind for kind, code in reversed(CODES.items())}
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._metadata = endpoint, (*endpoint.headers.items(),)
+        self._channel, self._calls = _connect(grpc, endpoint, _credentials(endpoint))
+
+    def send(self, ask: Ask, seconds: float) -> Any:
+        try:
+            reply = self._calls[ask.kind](_write(ask), timeout=seconds, metadata=self._metadata)
+        except grpc.RpcError as error:
+            raise _failure(self._endpoint, error) from None
+        return _read(self._endpoint, ask, reply)
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class AsyncTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._metadata = endpoint, (*endpoint.headers.items(),)
+        self._credentials = _credentials(endpoint)
+        self._channel: Any = None  # it needs a running loop
+
+    async def send(self, ask: Ask, seconds: float) -> Any:
+        if self._channel is None:
+            self._channel, self._calls = _connect(grpc.aio, self._endpoint, self._credentials)
+        call = self._calls[ask.kind]
+        try:
+            reply = await call(_write(ask), timeout=seconds, metadata=self._metadata)
+        except grpc.RpcError as error:
+            raise _failure(self._endpoint, error) from None
+        return _read(self._endpoint, ask, reply)
+
+    async def close(self) -> None:
+        if self._channel:
+            await self._channel.close()
+
+
+def _credentials(endpoint: Endpoint) -> grpc.ChannelCredentials | None:
+    if endpoint.tls_context() is None:  # which also names a file that gRPC would only log about
+        return None
+    files = (endpoint.ca, endpoint.key, endpoint.cert)
+    return grpc.ssl_channel_credentials(*(Path(one).read_bytes() if one else None for one in files))
+
+
+def _connect(
+    library: Any, endpoint: Endpoint, credentials: grpc.ChannelCredentials | None
+) -> tuple[Any, dict[Kind, Any]]:
+    target = f"dns:///{endpoint.address}"
+    if credentials:
+        channel = library.secure_channel(target, credentials, _OPTIONS)
+    else:
+        channel = library.insecure_channel(target, _OPTIONS)
+    service = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"].full_name
+    return channel, {k: channel.unary_unary(f"/{service}/{name}") for k, name in _METHODS.items()}
+
+
+def _write(ask: Ask) -> bytes:
+    match ask.kind:
+        case "infer":
+            request = pb.ModelInferRequest(model_name=ask.model, model_version=ask.version)
+            for name, datatype, shape, raw in ask.inputs:
+                request.inputs.add(name=name, datatype=datatype, shape=shape)
+                request.raw_input_contents.append(raw)
+            return request.SerializeToString()
+        case "model_ready":
+            return pb.ModelReadyRequest(name=ask.model, version=ask.version).SerializeToString()
+        case "interface":
+            return pb.ModelMetadataRequest(name=ask.model, version=ask.version).SerializeToString()
+        case "index":
+            return pb.RepositoryIndexRequest(ready=True).SerializeToString()
+    return b""
+
+
+def _read(endpoint: Endpoint, ask: Ask, payload: bytes) -> Any:
+    try:
+        reply = getattr(pb, f"{_METHODS[ask.kind]}Response").FromString(payload)
+        match ask.kind:
+            case "infer":
+                raw, warnings = reply.raw_output_contents, reply.parameters.get("warnings")
+                text = warnings.string_param if warnings else ""
+                return prediction(reply.model_version, len(raw), b"".join(raw), text)
+            case "interface":
+                return orjson.loads(reply.interface)
+            case "index":
+                return [(one.name, one.version) for one in reply.models]
+            case "server":
+                about = {"name": reply.name, "version": reply.version}
+                return about | {"extensions": [*reply.extensions], "limits": dict(reply.limits)}
+        return reply.ready
+    except (*UNREADABLE, DecodeError):
+        raise endpoint.foreign() from None
+
+
+def _failure(endpoint: Endpoint, error: Any) -> Exception:
+    trailers, code = dict([*(error.trailing_metadata() or ())]), error.code()
+    if ERROR_KEY in trailers:
+        kind = _BY_NAME.get(trailers[ERROR_KEY], errors.MlpserveError)
+        details = remarks(orjson.loads(trailers.get(DETAILS_KEY, b"[]")))
+        return failure(kind(error.details(), details))
+    if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return endpoint.late()
+    # A call that meets a server as it stops is cancelled.
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return failure(endpoint.unreachable(error.details()))
+    return _BY_CODE.get(code, errors.MlpserveError)(f"{endpoint}: {error.details()}")
