@@ -16,7 +16,7 @@ from mlpserve_training.report import Layer
 class Fitted:
     model: Any  # Keras: `features` to a mapping of outputs
     folds: Sequence[Fold]  # rows of the dataset's training part; one pair for each member
-    # For each fold, its member's predictions for its held rows. None where that member is the model.
+    # Each member's predictions for its held rows. None where the one member is the model.
     held_predictions: Sequence[Matrix] | None
     fit: Fit
     loss: str  # what the fit's curves measure

@@ -80,7 +80,9 @@ def answers(
 
 def named(values: Any) -> dict[str, Any]:
     count = values.shape[1]
-    return dict(zip(OUTPUTS, ops.split(values, count, axis=1) if count > 1 else [values]))
+    return dict(
+        zip(OUTPUTS, ops.split(values, count, axis=1) if count > 1 else [values], strict=False)
+    )
 
 
 def _exact(value: float) -> Matrix:
