@@ -1,0 +1,102 @@
+"""`mlpserve import`: make a bundle from a model that was trained elsewhere."""
+
+import csv
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mlpserve import extras
+from mlpserve.cli.common import DEFAULT_MODELS, JsonOption, ModelsOption, print_json
+from mlpserve.cli.reading import reads_table
+from mlpserve.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from mlpserve_training.importing.source import Source
+
+
+@reads_table
+def command(
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="An ONNX, .keras or .h5 file, or a SavedModel folder."),
+    ],
+    name: Annotated[str, typer.Option(metavar="N", help="The name to serve it under.")],
+    reading: dict[str, Any],
+    features: Annotated[
+        str | None,
+        typer.Option(metavar="a,b,c", help="The features' names, in the order of its input."),
+    ] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Rows like its training rows, for names and ranges."),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="What it predicts; with --table, it is scored."),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The output to serve, if it has several.")
+    ] = None,
+    models: ModelsOption = DEFAULT_MODELS,
+    promote: Annotated[
+        bool, typer.Option("--promote", help="Make it live even if another version is.")
+    ] = False,
+    json: JsonOption = False,
+) -> None:
+    """Check a regressor that was trained elsewhere, and publish it as a bundle."""
+    from mlpserve.cli import describing
+    from mlpserve.model import rollout
+    from mlpserve.model.store import Store, check_name
+    from mlpserve.tables import ReadOptions, read_table
+    from mlpserve_training.importing.pipeline import publish
+
+    check_name(name)
+    if reading and table is None:
+        raise InvalidInput(f"--{next(iter(reading)).replace('_', '-')} needs --table")
+    names = None if features is None else _split(features)
+    rows = None if table is None else read_table(table, ReadOptions(**reading)).whole()
+    store = Store(models)
+    imported = publish(
+        _read(file, output), store, name, features=names, table=rows, target=target, output=output
+    )
+    bundle = imported.bundle
+    for note in imported.notes:
+        describing.say(note, stderr=True)
+    if promote:
+        try:
+            rollout.promote(store, name, int(bundle.version))
+        except InvalidInput as error:
+            raise InvalidInput(f"{bundle.path} is published, but not live: {error}") from None
+    record = describing.bundle_record(bundle)
+    if json:
+        print_json(record | {"notes": imported.notes})
+    else:
+        describing.print_bundle(bundle)
+    if record["state"] != "live":
+        line = describing.promote_command(store, name, bundle.version)
+        describing.say(f"To make it live: {line}", stderr=json)
+
+
+def _split(features: str) -> list[str]:
+    """As one line of a CSV file, so that a name in quotes may hold a comma."""
+    cells = next(csv.reader([" ".join(features.splitlines())], skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _read(file: Path, output: str | None) -> "Source":
+    from mlpserve_training.importing.source import format_of
+
+    kind = format_of(file)
+    if kind == "ONNX":
+        from mlpserve_training.importing import from_onnx
+
+        return from_onnx.read(file)
+    extras.require("train")
+    if kind == "SavedModel":
+        from mlpserve_training.importing import from_saved_model
+
+        return from_saved_model.read(file, output)
+    from mlpserve_training.importing import from_keras
+
+    return from_keras.read(file, kind, output)

@@ -1,0 +1,78 @@
+"""From a function that TensorFlow can trace to an ONNX graph with its weights inside."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from mlpserve.errors import InvalidInput
+from mlpserve.schema import Matrix
+from mlpserve_training.backend import tf
+from mlpserve_training.export import OPSET
+from mlpserve_training.importing.graph import listed
+from mlpserve_training.importing.source import Format, Source, brief
+
+# isort: split
+# Only now that `backend` has loaded TensorFlow quietly.
+import tf2onnx
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+_CENTRES = 4
+
+
+def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) -> Source:
+    """`taken` is the TensorSpec of `call`'s input."""
+    if taken.dtype not in (tf.float32, tf.float64):
+        raise InvalidInput(
+            f"the model's input is {taken.dtype.name}; it must be float32 or float64"
+        )
+    spec = tf.TensorSpec(taken.shape, taken.dtype, "features")
+    try:
+        traced = tf.function(call, autograph=False).get_concrete_function(spec)
+        # tf2onnx's own freezing would make Normalization's statistics into extra inputs.
+        frozen = convert_variables_to_constants_v2(traced)
+        model, _ = tf2onnx.convert.from_graph_def(
+            _without_erfc(frozen.graph.as_graph_def()),
+            input_names=[frozen.inputs[0].name],
+            output_names=[frozen.outputs[0].name],
+            opset=OPSET,
+        )
+    except Exception as error:  # neither library's errors share a narrower base
+        raise InvalidInput(f"the model cannot be converted to ONNX: {brief(error)}") from None
+    # tf2onnx leaves what it cannot convert in the graph, and returns normally.
+    if left := sorted(
+        {n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type, n.domain)}
+    ):
+        raise InvalidInput(f"the model uses operators that ONNX lacks: {listed(left)}")
+    fixed = taken.shape.rank and taken.shape[0]
+
+    def original(rows: Matrix) -> Matrix:
+        """Run as it was loaded, not as it was traced or frozen."""
+        size = fixed or len(rows)
+        padded = np.resize(rows, (-(-len(rows) // size), size, rows.shape[1]))
+        answers = [call(tf.constant(batch, taken.dtype)).numpy() for batch in padded]
+        return np.concatenate(answers, dtype=np.float64).ravel()[: len(rows)]
+
+    return Source(path, kind, model, original, _subtracted(model))
+
+
+def _without_erfc(graph: Any) -> Any:
+    """ONNX has no Erfc, which GELU uses; it is 1 - Erf."""
+    for node in [node for node in graph.node if node.op == "Erfc"]:
+        erf = graph.node.add(name=f"{node.name}/erf", op="Erf", input=node.input)
+        erf.attr["T"].type = node.attr["T"].type
+        one = graph.node.add(name=f"{node.name}/one", op="Const")
+        one.attr["dtype"].type = node.attr["T"].type
+        one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1, node.attr["T"].type))
+        node.op, node.input[:] = "Sub", [one.name, erf.name]
+    return graph
+
+
+def _subtracted(model: onnx.ModelProto) -> tuple[Matrix, ...]:
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    names = [n.input[1] for n in model.graph.node if n.op_type == "Sub" and n.input[1] in constants]
+    arrays = (numpy_helper.to_array(constants[name]) for name in names[:_CENTRES])
+    return tuple(array.astype(np.float64).ravel() for array in arrays)

@@ -1,0 +1,147 @@
+"""Fitting a foreign ONNX graph to the engine: any number of rows in, `prediction` out."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from mlpserve.errors import InvalidInput, nearest, quote
+from mlpserve.prediction import OUTPUTS
+from mlpserve_training.importing.from_onnx import within
+
+PREDICTION = OUTPUTS[0]
+
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
+_CLASSIFYING = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier", "ZipMap"}
+# Operators that pass a NaN on as a NaN.
+_CARRYING = {
+    *("Add", "ArrayFeatureExtractor", "Concat", "Div", "Flatten", "Gather", "Identity", "Mul"),
+    *("Reshape", "Scaler", "Slice", "Split", "Squeeze", "Sub", "Unsqueeze"),
+}
+
+
+def refuse_classifier(model: onnx.ModelProto) -> None:
+    if _CLASSIFYING & {node.op_type for node in model.graph.node}:
+        raise InvalidInput("the model is a classifier; only regressors can be served")
+
+
+def declared_width(model: onnx.ModelProto) -> int | None:
+    """How many features the graph says that it takes. Refuses any input but one float matrix."""
+    given = _input(model).type.tensor_type
+    if given.elem_type not in _FLOATS:
+        kind = TensorProto.DataType.Name(given.elem_type).lower()
+        raise InvalidInput(f"the model's input is {kind}; it must be float32 or float64")
+    if not given.HasField("shape"):
+        return None
+    if len(given.shape.dim) != 2:
+        raise InvalidInput(f"the model's input has the shape {_shape(given)}, not [rows, features]")
+    return max(given.shape.dim[1].dim_value, 0) or None
+
+
+def chosen_output(names: Sequence[str], asked: str | None) -> str:
+    if asked is not None and asked not in names:
+        raise InvalidInput(f"the model has no output {quote(asked)}{nearest(asked, names)}")
+    if asked is None and len(names) != 1 and PREDICTION not in names:
+        raise InvalidInput(
+            f"the model has {len(names)} outputs ({listed(names)}); --output names the prediction"
+        )
+    return asked or (PREDICTION if PREDICTION in names else names[0])
+
+
+def one_input(names: Sequence[str]) -> None:
+    if len(names) != 1:
+        raise InvalidInput(
+            f"the model has {len(names)} inputs ({listed(names)}); "
+            "export it with one, a matrix of [rows, features]"
+        )
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quote, names[:8])) + (", ..." if len(names) > 8 else "")
+
+
+def adapted(original: onnx.ModelProto, width: int, output: str | None) -> onnx.ModelProto:
+    """A copy that takes `[rows, width]` for any `rows`, and returns only `[rows, 1]`."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    graph = model.graph
+    names = [value.name for value in graph.output]
+    result = graph.output[names.index(chosen_output(names, output))]
+    _require_one_number(result)
+    _set_aside(model, PREDICTION)
+    taken = _input(model)
+    kinds = [value.type.tensor_type.elem_type for value in (taken, result)]
+    taken.CopyFrom(helper.make_tensor_value_info(taken.name, kinds[0], ["rows", width]))
+    shape = f"mlpserve/{len(graph.node)}/shape"
+    column = numpy_helper.from_array(np.array([-1, 1], dtype=np.int64))
+    graph.node.append(helper.make_node("Constant", [], [shape], value=column))
+    graph.node.append(helper.make_node("Reshape", [result.name, shape], [PREDICTION]))
+    del graph.output[:]
+    del graph.value_info[:]  # these shapes may repeat a fixed number of rows
+    graph.output.append(helper.make_tensor_value_info(PREDICTION, kinds[1], ["rows", 1]))
+    if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid("", 17))
+    return model
+
+
+def imputes(model: onnx.ModelProto) -> bool:
+    """Whether every NaN in the input meets an operator that is there to deal with it.
+
+    A finite answer alone proves nothing: a ReLU or a comparison can swallow a NaN by accident.
+    """
+    carrying, tests = {_input(model).name}, set()
+    for node in model.graph.node:
+        if any(attribute.HasField("g") for attribute in node.attribute):
+            return False  # a subgraph reads values that its node does not list
+        settings = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        if node.op_type == "IsNaN" or (node.op_type == "Not" and node.input[0] in tests):
+            tests.update(node.output)
+        elif carrying.isdisjoint(node.input) or node.op_type == "Shape":
+            continue
+        elif node.op_type in _CARRYING or (node.op_type == "Cast" and settings["to"] in _FLOATS):
+            carrying.update(node.output)
+        elif not (
+            (node.op_type == "Where" and node.input[0] in tests)
+            or math.isnan(settings.get("replaced_value_float", 0))
+            or any(settings.get("nodes_missing_value_tracks_true", ()))
+        ):
+            return False
+    return PREDICTION not in carrying
+
+
+def _input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    one_input([value.name for value in inputs])
+    return inputs[0]
+
+
+def _require_one_number(output: onnx.ValueInfoProto) -> None:
+    given = output.type.tensor_type
+    if given.elem_type not in _FLOATS:
+        raise InvalidInput(
+            f"the output {quote(output.name)} is not float32 or float64; "
+            "only regressors can be served, not classifiers"
+        )
+    if any(size.dim_value > 1 for size in given.shape.dim[1:]):
+        raise InvalidInput(
+            f"the model's output has the shape {_shape(given)}; only regressors with one "
+            "number for each row can be served, not classifiers or models of several targets"
+        )
+
+
+def _shape(tensor: onnx.TypeProto.Tensor) -> str:
+    return f"[{', '.join(str(size.dim_value or '?') for size in tensor.shape.dim)}]"
+
+
+def _set_aside(model: onnx.ModelProto, name: str) -> None:
+    """Rename any value that is called `name`."""
+    new = f"mlpserve/{len(model.graph.node)}/{name}"
+    for node in within(model, onnx.NodeProto):
+        for names in (node.input, node.output):
+            names[:] = [new if used == name else used for used in names]
+    for value in (*within(model, onnx.ValueInfoProto), *within(model, onnx.TensorProto)):
+        if value.name == name:
+            value.name = new
