@@ -38,7 +38,7 @@ _SEGMENT = re.compile(r"\w[\w.-]*", re.ASCII)
 _UNLISTED = re.compile(r"([\d,]+) more warnings .*")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Known:
     """What the server last said about a model, and about its own limits."""
 
@@ -121,7 +121,10 @@ class Plan:
 
     def _recall(self, key: tuple[str, str]) -> _Known | None:
         known = self._known.get(key)
-        return known if known and monotonic() < known.until else None
+        if known and (now := monotonic()) >= known.until:
+            known.until = now + _REMEMBER_SECONDS  # one caller asks again, while the others go on
+            return None
+        return known
 
     def _learn(self, key: tuple[str, str], deadline: float) -> Steps[_Known]:
         found = yield from self._metadata(*key, deadline)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import orjson
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health_pb2
@@ -123,7 +124,8 @@ class Handlers:
 
     async def _metadata(self, request: pb.ModelMetadataRequest) -> Message:
         served = await describe.described(self._service, request.name, request.version)
-        return pb.ModelMetadataResponse(**describe.metadata(self._service, served))
+        metadata, interface = describe.metadata(self._service, served), describe.interface(served)
+        return pb.ModelMetadataResponse(**metadata, interface=orjson.dumps(interface).decode())
 
     async def _config(self, request: pb.ModelConfigRequest) -> Message:
         served = await describe.described(self._service, request.name, request.version)
