@@ -81,9 +81,7 @@ def read_parameters(parameters: Mapping[str, object]) -> float | None:
     """The timeout in seconds, if there is one. Refuses parameters that cannot be honoured."""
     for key, extension in _UNSUPPORTED.items():
         if parameters.get(key):
-            raise Unsupported(
-                f"the parameter {quote(key)} is not supported: there is no {extension}"
-            )
+            raise Unsupported(f"mlpserve does not support {extension} (the parameter {quote(key)})")
     microseconds = parameters.get("timeout", 0)
     if type(microseconds) is not int or not 0 <= microseconds < 2**64:
         raise InvalidInput(f"the timeout {quote(microseconds)} is not a count of microseconds")

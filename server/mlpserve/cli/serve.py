@@ -19,10 +19,12 @@ def variable(name: str) -> str:
     return f"MLPSERVE_{name.upper()}"
 
 
-def takes_settings(run: Callable[[Settings], None]) -> Callable[..., None]:
-    """Turn a function of `Settings` into a command with one option for each of them."""
+def takes_settings(run: Callable[..., None]) -> Callable[..., None]:
+    """Turn a function of `Settings`, and of any options of its own, into a command."""
+    _, *own = inspect.signature(run).parameters.values()
 
     def wrapper(**given: Any) -> None:
+        others = {option.name: given.pop(option.name) for option in own}
         try:
             settings = Settings(**given)
         except ValidationError as error:
@@ -33,9 +35,9 @@ def takes_settings(run: Callable[[Settings], None]) -> Callable[..., None]:
             mismatch = first["type"] == "string_pattern_mismatch"
             cause = Settings.model_fields[name].description if mismatch else first["msg"]
             raise InvalidInput(f"{flag(name)} cannot be {first['input']}. {cause}") from None
-        run(settings)
+        run(settings, **others)
 
-    options = [
+    options = own + [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,

@@ -107,7 +107,7 @@ def _proven(store: Store, name: str, version: int) -> Manifest:
 
 def _refuse_breaks(store: Store, name: str, live: int, version: int, new: Manifest) -> None:
     try:
-        old = store.open(name, live).manifest
+        old = _proven(store, name, live)
     except (InvalidBundle, ModelNotFound):
         return  # replacing a broken version is the way out, and must not be blocked
     if found := breaks(old, new):

@@ -114,6 +114,13 @@ class Store:
             note += f" Version {newest} is newer, but not live: ask for {name}:{newest}."
         return bundle, note
 
+    def folder(self, name: str) -> Path:
+        """The model's folder, made if need be."""
+        folder = self.root / check_name(name)
+        with self._writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
     @contextmanager
     def stage(self, name: str) -> Iterator[Path]:
         """A hidden folder to build a bundle in. It is removed unless `publish` has taken it."""
@@ -130,8 +137,7 @@ class Store:
         Bundle.open(staged)
         for path in (*staged.rglob("*"), staged):
             _flush(path)
-        with self._writing(self.root / check_name(name)):
-            (self.root / name).mkdir(exist_ok=True)
+        self.folder(name)
         with self.locked(name):
             versions, live, unreadable = self.versions(name), None, False
             try:

@@ -8,6 +8,7 @@ import asyncio
 from time import monotonic
 from typing import Any
 
+import httptools
 import orjson
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
@@ -20,6 +21,7 @@ from mlpserve.serving.settings import MAX_HEADER_BYTES
 _MAX_HELD_BYTES = SMALL_BYTES + MAX_HEADER_BYTES
 _SLOWEST_BYTES_A_SECOND = 100_000  # an upload at this rate never times out
 _LAST_CALL_SECONDS = 0.25  # at shutdown, for a request that is already on the wire
+_NOT_HTTP = "the request is not valid HTTP/1.1"
 
 
 class _Flow(FlowControl):
@@ -102,7 +104,22 @@ class Connection(HttpToolsProtocol):
             return self._refuse(431, f"the headers are larger than {MAX_HEADER_BYTES:,} bytes")
         piece, self.unread = self.unread[:room], self.unread[room:]
         self._framing_bytes += len(piece)
-        return super().data_received(piece)
+        try:
+            return self.parser.feed_data(piece)
+        except httptools.HttpParserError:
+            return self._refuse(400, _NOT_HTTP)
+        except httptools.HttpParserUpgrade as stopped:
+            return self._decline_upgrade(piece[stopped.args[0] :])
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """The parser skips the body after an offer to upgrade, so it gets the head again without."""
+        lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        if len(lines) == len(self.headers):  # CONNECT
+            return self._refuse(400, _NOT_HTTP)
+        start = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        self.unread = b"".join([start, *lines, b"\r\n", rest, self.unread])
+        self._in_message, self._framing_bytes = False, 0
+        return None
 
     def _refuse(self, status: int, message: str) -> None:
         self.closing = True
@@ -128,12 +145,13 @@ class Connection(HttpToolsProtocol):
         self._watch = self.loop.call_later(period, self._check_time)
         return None
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(400, "the request is not valid HTTP/1.1")
-
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._in_message, self._body_bytes = True, 0
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes = 0
@@ -141,8 +159,9 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        super().on_message_complete()
-        self._in_message, self._framing_bytes = False, 0
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+            self._in_message, self._framing_bytes = False, 0
 
     def on_response_complete(self) -> None:
         super().on_response_complete()

@@ -26,6 +26,12 @@ def decode_predict(body: bytes, served: Served) -> Decoded:
     if rows and type(rows[0]) is dict and MATRIX in rows[0] and _is_matrix(rows[0], validator):
         # The SavedModel's one input, by name.
         rows = [row[MATRIX] if _is_matrix(row, validator) else row for row in rows]
+    try:
+        return validator.rows(rows), _encode_predictions, None
+    except InvalidInput:
+        if not (rows and type(rows[0]) is dict and list in map(type, rows[0].values())):
+            raise
+    rows = [{k: _single(v) for k, v in row.items()} if type(row) is dict else row for row in rows]
     return validator.rows(rows), _encode_predictions, None
 
 

@@ -5,6 +5,8 @@ import socket
 
 from mlpserve.errors import InvalidInput, quote
 
+BACKLOG = 4096
+
 
 def resolve(host: str) -> str:
     """The one address that both ports will use."""

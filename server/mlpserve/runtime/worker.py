@@ -14,9 +14,10 @@ from mlpserve.errors import MlpserveError
 from mlpserve.rest.app import build_app
 from mlpserve.rest.gate import Gate
 from mlpserve.rpc.handlers import Handlers
+from mlpserve.runtime.grpcio import GrpcListener
+from mlpserve.runtime.http import HttpListener
 from mlpserve.runtime.lifecycle import Listening, Stop
 from mlpserve.runtime.link import Link
-from mlpserve.runtime.standard import StandardFrontend
 from mlpserve.serving import logs
 from mlpserve.serving.access import Keys
 from mlpserve.serving.metrics import Snapshot
@@ -28,11 +29,11 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     settings = service.settings
     await service.repository.start()
     handlers = Handlers(service)
-    kind = StandardFrontend
+    app = Gate(service, build_app(service))
+    rest, rpc = HttpListener(service, app), GrpcListener(settings, handlers)
     if settings.frontend == "h2corn":  # an optional extra, chosen at run time
-        kind = import_module("mlpserve.runtime.h2").H2Frontend
-    frontend = kind(service, Gate(service, build_app(service)), handlers)
-    listening(*await frontend.start(shared))
+        rpc = import_module("mlpserve.runtime.h2").H2Listener(service, app, handlers)
+    listening(await rest.start(shared), await rpc.start(shared))
     # Requests make few cycles. Left alone, the collector would walk every imported module for them.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -41,11 +42,11 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
 
     service.draining = True
     logs.log("draining", seconds=0 if stop.hurry.is_set() else settings.drain)
-    frontend.retire()
+    rest.retire()
     await asyncio.wait([asyncio.create_task(stop.hurry.wait())], timeout=settings.drain)
     watch.cancel()
     handlers.end_streams()
-    await frontend.stop(settings.request_timeout)
+    await asyncio.gather(*(port.stop(settings.request_timeout) for port in (rest, rpc)))
     logs.log("stopped")
 
 

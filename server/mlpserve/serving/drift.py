@@ -86,9 +86,9 @@ def gauges(verdict: dict[str, Any]) -> Snapshot:
 def stability_index(training: tuple[int, ...], recent: list[float]) -> float:
     """The population stability index, less what sampling noise alone would give."""
     expected, actual = np.array(training, dtype=float), np.array(recent, dtype=float)
-    # Rare levels are pooled. Bins that training left empty (unseen, missing) form their own group.
+    # Rare levels are pooled. Unseen and missing values, if training had none, stand apart.
     groups = ((np.cumsum(expected) - expected / 2) * _GROUPS // expected.sum()).astype(int)
-    groups[expected == 0] = _GROUPS
+    groups[[end for end in (0, -1) if not expected[end]]] = _GROUPS + 1
     expected, actual = np.bincount(groups, expected), np.bincount(groups, actual)
     used = expected + actual > 0
     p, q = ((counts[used] + 0.5) / (counts[used] + 0.5).sum() for counts in (expected, actual))

@@ -11,6 +11,7 @@ from mlpserve.schema import Frozen
 
 API_KEYS_VARIABLE = "MLPSERVE_API_KEYS"  # not a flag, which every user of the machine could read
 MAX_HEADER_BYTES = 64 * 1024
+MAX_STREAMS = 1024  # calls in flight on one gRPC connection
 
 
 class Settings(Frozen):
@@ -27,7 +28,7 @@ class Settings(Frozen):
         description="How many processes share the ports, or auto for one on each usable core.",
     )
     frontend: Literal["uvicorn", "h2corn"] = Field(
-        "uvicorn", description="uvicorn with grpcio, or h2corn (the h2 extra) for both ports."
+        "uvicorn", description="uvicorn with grpcio, or h2corn (the h2 extra) for faster gRPC."
     )
 
     max_batch_rows: int = Field(

@@ -1,0 +1,64 @@
+"""The REST port: uvicorn's HTTP protocol, with the fast path."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.server import ServerState
+
+from mlpserve.rest.fast import FastConnection, Planner
+from mlpserve.runtime import ports
+from mlpserve.serving.service import Service
+
+
+class HttpListener:
+    def __init__(self, service: Service, app: ASGIApp) -> None:
+        self._service, self._app = service, app
+        self._state = ServerState()
+
+    async def start(self, shared: bool) -> int:
+        """Listen, and return the port."""
+        settings = self._service.settings
+        config = uvicorn.Config(
+            self._app,
+            http="httptools",
+            ws="none",
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+        )
+        # uvicorn's own Server would take the signals, and could not drain in step with gRPC.
+        connect = partial(
+            FastConnection,
+            self._service,
+            Planner(self._service),
+            config=config,
+            server_state=self._state,
+            app_state={},
+        )
+        tls: dict[str, Any] = {}
+        if settings.tls_cert:
+            tls = {"ssl": settings.tls_context(), "ssl_handshake_timeout": settings.client_timeout}
+        bound = ports.bind(settings.host, settings.http_port, shared=shared)
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(connect, sock=bound, backlog=ports.BACKLOG, **tls)
+        return int(bound.getsockname()[1])
+
+    def retire(self) -> None:
+        """Go on serving, but have each keep-alive client reconnect after its next reply."""
+        self._state.lame_duck = True
+        for connection in self._state.connections:
+            connection.retire(within=0)
+
+    async def stop(self, grace: float) -> None:
+        """Stop listening, and give accepted requests `grace` seconds to finish."""
+        self._server.close()
+        for connection in [*self._state.connections]:
+            connection.shutdown()
+        deadline = asyncio.get_running_loop().time() + grace
+        while self._state.connections and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.02)

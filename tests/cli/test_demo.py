@@ -1,0 +1,20 @@
+import json
+import subprocess
+
+from tests.servers import Server
+
+
+def test_the_demo_trains_and_prints_calls_that_work_when_pasted(tmp_path, cli):
+    with Server(tmp_path / "models", command=("demo",)) as server:
+        printed = []
+        while "Ctrl-C" not in (line := server.process.stdout.readline()) and line:
+            printed.append(line.strip())
+        rest, grpc = (printed[printed.index(title) + 1] for title in ("Over REST:", "Over gRPC:"))
+        reply = json.loads(subprocess.check_output(rest, shell=True, stderr=subprocess.DEVNULL))
+        over_grpc = float(subprocess.check_output(grpc, shell=True, text=True).strip("[]\n "))
+    assert any("own simulation" in line for line in printed)
+    # At 12.5 m/s the simulated hilltop turbine gives 93% of its 2,300 kW.
+    assert 2000 < reply["lower"][0] < reply["predictions"][0] < reply["upper"][0] < 2300
+    assert abs(over_grpc - reply["predictions"][0]) < 1e-3
+    again = cli("demo", "--train-only", "--models", tmp_path / "models")
+    assert (again.returncode, "none is trained" in again.stdout) == (0, True)

@@ -1,0 +1,255 @@
+"""Overload, deadlines, sizes and slow clients, against real processes."""
+
+import contextlib
+import gzip
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import psutil
+import pytest
+
+from mlpserve.serving.settings import Settings
+from mlpserve_proto import inference_pb2 as pb
+from tests.dialects import ALL, answer_of, channel_to, infer_request, stream, unary
+from tests.servers import Server, eventually
+from tests.wire import Wire, post
+
+PREDICT = "/v1/models/numeric:predict"
+WAYS = pytest.mark.parametrize("path", [PREDICT, f"{PREDICT}?ordinary"], ids=["fast", "ordinary"])
+BODY = b'{"instances": [[1, 1, 0]]}'
+ROW = {"speed": 1, "density": 1, "angle": 0}
+LIMIT = 5 * 2**20  # above gRPC's own default of 4 MiB
+
+
+@pytest.fixture(scope="module")
+def strict(models, frontend):
+    limits = {"max_request_mb": 5, "max_request_rows": 5000, "client_timeout": 1, "keep_alive": 2}
+    with Server(models, frontend=frontend, **limits) as running:
+        yield running
+        assert not running.events("internal error")
+
+
+@pytest.fixture(scope="module")
+def waiting(models, frontend):
+    """Holds each request in its queue for half a second."""
+    with Server(models, frontend=frontend, max_wait_ms=500, max_queue_rows=4) as running:
+        yield running
+        assert not running.events("internal error")
+
+
+@contextlib.contextmanager
+def flat_memory(server, megabytes=40):
+    process = psutil.Process(server.process.pid)
+    before, peak, done = process.memory_info().rss, [0], threading.Event()
+
+    def sample():
+        while not done.wait(0.005):
+            peak.append(process.memory_info().rss)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(sample)
+        try:
+            yield
+        finally:
+            done.set()
+    assert max(peak) - before < megabytes * 2**20
+
+
+@pytest.mark.parametrize(("size", "fits"), [(LIMIT, True), (LIMIT + 1, False)])
+def test_one_size_limit_covers_both_transports(strict, size, fits):
+    assert strict.request("POST", PREDICT, body=BODY.ljust(size)).status == (200 if fits else 413)
+    request = infer_request("numeric", [ROW])
+    request.parameters["padding"].string_param = " " * (size - 1000)
+    request.parameters["padding"].string_param += " " * (size - request.ByteSize())
+    assert request.ByteSize() == size
+    with channel_to(strict) as channel:
+        code = unary(channel, "ModelInfer").future(request).code()
+    assert code.name == ("OK" if fits else "RESOURCE_EXHAUSTED")
+
+
+def test_a_declared_200_mb_body_is_refused_before_it_is_sent(strict):
+    with Wire(strict) as wire:
+        wire.send(post(PREDICT, b"").replace(b"Length: 0", b"Length: 200000000"))
+        assert wire.reply()[0] == 413
+
+
+def test_an_endless_chunked_body_is_refused_with_flat_memory(strict):
+    with flat_memory(strict), Wire(strict) as wire:
+        wire.send(
+            f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+        )
+        with contextlib.suppress(ConnectionError):
+            for _ in range(200):
+                wire.send(b"100000\r\n" + b" " * 2**20 + b"\r\n")
+        assert wire.reply()[0] == 413
+
+
+def test_a_small_body_that_inflates_past_the_limit(strict):
+    bomb = gzip.compress(b" " * 100 * 2**20, 1)
+    with flat_memory(strict):
+        reply = strict.request("POST", PREDICT, {"content-encoding": "gzip"}, body=bomb)
+        assert reply.status == 413
+        with channel_to(strict) as channel:
+            request = infer_request("numeric", [ROW], id=" " * 100 * 2**20)
+            call = unary(channel, "ModelInfer").future(request, compression=grpc.Compression.Gzip)
+            assert call.code().name == "RESOURCE_EXHAUSTED"
+
+
+def test_json_that_would_swell_when_parsed(strict):
+    with flat_memory(strict):
+        reply = strict.request("POST", PREDICT, body=b'{"instances":[' + b"[]," * 1_500_000)
+    assert reply.status == 413
+
+
+@pytest.mark.parametrize("send", ALL.values(), ids=ALL)
+def test_the_row_limit(strict, send):
+    answer = send(strict, "numeric", [ROW] * 5001)
+    assert answer.status == 413
+    assert answer.error == "5,001 rows are more than the limit of 5,000 a request"
+
+
+def test_the_header_limit(strict):
+    with Wire(strict) as wire:
+        wire.send(post(PREDICT, BODY, {"x-padding": "x" * 30_000}))
+        assert wire.predictions() == [3]
+        wire.send(post(PREDICT, BODY, {"x-padding": "x" * 70_000}))
+        assert wire.reply()[0] == 431
+
+
+def test_slow_and_idle_clients_are_closed_while_others_are_served(strict):
+    requests = [post(path, BODY.ljust(200)) for path in (PREDICT, f"{PREDICT}?ordinary")]
+
+    def drip(request, first):
+        with Wire(strict) as wire, contextlib.suppress(ConnectionError):
+            wire.send(request[:first])
+            for at in range(first, first + 40):
+                time.sleep(0.1)
+                wire.send(request[at : at + 1])
+            return "still open"
+        return "closed"
+
+    with ThreadPoolExecutor(4) as pool, Wire(strict) as idle, Wire(strict) as used:
+        drips = [pool.submit(drip, request, first) for request in requests for first in (5, 120)]
+        used.send(requests[0])
+        assert used.predictions() == [3]
+        time.sleep(1.3)  # beyond the client timeout, within keep-alive
+        used.send(requests[0])
+        assert used.predictions() == [3]
+        assert idle.closed()
+        assert used.closed()
+        assert [one.result() for one in drips] == ["closed"] * 4
+
+
+@WAYS
+def test_a_client_that_never_reads_cannot_grow_memory(strict, path):
+    request = post(path, json.dumps({"instances": [[1 / 3, 1, 99]] * 100}).encode())
+    with flat_memory(strict, 20), Wire(strict) as wire:
+        wire.socket.settimeout(0.7)
+        with pytest.raises((TimeoutError, ConnectionError)):
+            for _ in range(2000):
+                wire.send(request * 100)
+        assert strict.predict("numeric", [ROW]).status == 200
+
+
+def test_a_stream_that_never_reads_is_not_read_without_end(strict):
+    request, sent = infer_request("numeric", [ROW] * 1000), []
+    with flat_memory(strict, 60), channel_to(strict) as channel:
+        call = stream(channel)(sent.append(1) or request for _ in range(50_000))
+        before = 0
+        while not before or len(sent) > before:
+            before = len(sent)
+            time.sleep(0.3)
+        call.cancel()
+    assert len(sent) < 10_000
+
+
+def test_a_full_queue_refuses_at_once(waiting):
+    with ThreadPoolExecutor(1) as pool:
+        accepted = pool.submit(waiting.predict, "numeric", [ROW] * 4)
+        eventually(lambda: waiting.metric("queue_rows") == 4)
+        refused = waiting.predict("numeric", [ROW])
+        with channel_to(waiting) as channel:
+            call = unary(channel, "ModelInfer").future(infer_request("numeric", [ROW]))
+            assert call.code().name == "RESOURCE_EXHAUSTED"
+        assert waiting.get("/health/ready").status == 200
+        assert not accepted.done()
+        assert (refused.status, refused.headers["retry-after"]) == (429, "1")
+        assert accepted.result().status == 200
+
+
+def test_expired_requests_never_reach_the_model(waiting):
+    before = waiting.metric("batch_rows_sum")
+    tensor = {"name": "features", "datatype": "FP32", "shape": [1, 3], "data": [1, 1, 0]}
+    body = {"inputs": [tensor], "parameters": {"timeout": 1000}}
+    request = infer_request(
+        "numeric", [ROW], parameters={"timeout": pb.InferParameter(int64_param=9)}
+    )
+    with ThreadPoolExecutor(2) as pool, channel_to(waiting) as channel:
+        named = pool.submit(waiting.predict, "numeric", [ROW], headers={"x-timeout-ms": "1"})
+        infer = pool.submit(waiting.request, "POST", "/v2/models/numeric/infer", json=body)
+        assert unary(channel, "ModelInfer").future(request).code().name == "DEADLINE_EXCEEDED"
+        assert (named.result().status, infer.result().status) == (504, 504)
+    assert waiting.metric("batch_rows_sum") == before
+
+
+@pytest.mark.parametrize("way", [PREDICT, f"{PREDICT}?ordinary", "unary", "stream"])
+def test_abandoned_requests_never_reach_the_model(waiting, way):
+    before, request = waiting.metric("batch_rows_sum"), infer_request("numeric", [ROW])
+    abandoned = waiting.metric("requests_total", outcome="abandoned")
+    with Wire(waiting) as wire, channel_to(waiting) as channel:
+        if way == "unary":
+            call = unary(channel, "ModelInfer").future(request)
+        elif way == "stream":
+            call = stream(channel)(iter([request]))
+        else:
+            call = wire.send(post(way, BODY))
+        eventually(lambda: waiting.metric("queue_rows") == 1)
+        assert call is None or call.cancel()
+    assert waiting.predict("numeric", [ROW] * 2).json()["predictions"] == [3, 3]
+    assert waiting.metric("batch_rows_sum") == before + 2
+    assert waiting.metric("requests_total", outcome="abandoned") == abandoned + 1
+
+
+def test_batch_mates_keep_their_own_ids_and_outputs(waiting):
+    row = {"speed": 1, "site": "North", "at": "2026-01-05"}
+    asked = {"a": ["upper"], "b": ["lower", "prediction"], "c": []}
+    batches = waiting.metric("batch_rows_count", model="mixed")
+    with channel_to(waiting) as channel:
+        calls = [
+            unary(channel, "ModelInfer").future(
+                infer_request("mixed", [row], id=key, outputs=[{"name": name} for name in names])
+            )
+            for key, names in asked.items()
+        ]
+        replies = [call.result() for call in calls]
+    assert {reply.id: answer_of(reply).outputs for reply in replies} == {
+        "a": {"upper": [4.5]},
+        "b": {"lower": [2.5], "prediction": [3.5]},
+        "c": {"prediction": [3.5], "lower": [2.5], "upper": [4.5]},
+    }
+    assert waiting.metric("batch_rows_count", model="mixed") == batches + 1
+
+
+def test_one_stream_shares_a_batch_and_outlives_an_error(waiting):
+    batches = waiting.metric("batch_rows_count", model="numeric")
+    requests = [infer_request("numeric", [ROW | {"speed": s}], id=str(s)) for s in (1, -1, 3)]
+    with channel_to(waiting) as channel:
+        first, bad, last = stream(channel)(iter(requests))
+    assert [answer_of(r.infer_response).outputs["prediction"] for r in (first, last)] == [[3], [5]]
+    assert bad.error_message == 'request "-1": row 0, feature "speed": -1 is below the limit 0'
+    assert bad.infer_response.id == "-1"
+    assert waiting.metric("batch_rows_count", model="numeric") == batches + 1
+
+
+def test_a_100_000_row_request_is_cut_into_batches(server):
+    before = server.metric("batch_rows_count")
+    reply = server.predict("numeric", [[i % 25, 1, 0] for i in range(100_000)])
+    assert reply.json()["predictions"] == [i % 25 + 2 for i in range(100_000)]
+    assert server.metric("batch_rows_count") - before == 98
+
+
+def test_keep_alive_outlasts_a_proxy_by_default():
+    assert Settings().keep_alive > 60

@@ -1,0 +1,190 @@
+"""The batcher, stepped by hand: a fake clock and loop around a real model."""
+
+import queue
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx import helper
+
+from mlpserve.errors import DeadlineExceeded, ModelFault, Overloaded
+from mlpserve.model.predictor import Predictor
+from mlpserve.schema import Number, Schema
+from mlpserve.serving.batcher import Abandoned, Batcher
+from mlpserve.serving.metrics import Metrics
+from mlpserve.serving.settings import Settings
+from tests.bundles import graph_of, publish
+
+SCHEMA = Schema(features=(Number(name="x", seen=(1, 1000)),))
+
+
+class Loop:
+    def __init__(self):
+        self.ready, self.timers, self.now = queue.SimpleQueue(), [], 0.0
+        self.call_soon = self.call_soon_threadsafe = self.ready.put
+
+    def call_later(self, delay, callback):
+        self.timers.append((delay, callback))
+        return self
+
+    def cancel(self):
+        self.timers.clear()
+
+    def step(self):
+        self.ready.get(timeout=10)()
+
+
+class Job:
+    def __init__(self, rows, deadline):
+        self.rows, self.arrived, self.deadline = rows, 0.0, deadline
+        self.gone, self.outcomes = False, []
+
+    def abandoned(self):
+        return self.gone
+
+    def succeed(self, prediction, now):
+        self.outcomes.append(prediction)
+
+    def fail(self, error):
+        self.outcomes.append(error)
+
+    @property
+    def outcome(self):
+        (outcome,) = self.outcomes
+        return outcome if isinstance(outcome, Exception) else outcome.predictions.tolist()
+
+
+class Rig:
+    """Around a model of the square root, which records the size of each batch."""
+
+    def __init__(self, bundle, *, threaded=False, **settings):
+        self.loop, self.batches, self.jobs = Loop(), [], []
+        self.predictor = Predictor(bundle)
+        run = self.predictor.run
+        self.predictor.run = lambda encoded: self.batches.append(len(encoded)) or run(encoded)
+        self.predictor.engine.seconds = lambda rows: float(threaded)
+        clock = lambda: self.loop.now  # noqa: E731
+        self.batcher = Batcher(self.predictor, Settings(**settings), Metrics(), self.loop, clock)
+
+    def submit(self, *values, deadline=30.0):
+        job = Job(self.predictor.validator.rows(values), deadline)
+        self.batcher.submit(job)
+        self.jobs.append(job)
+        return job
+
+    def drain(self):
+        while not (all(job.outcomes for job in self.jobs) and self.loop.ready.empty()):
+            self.loop.step()
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    graph = graph_of([helper.make_node("Sqrt", ["features"], ["prediction"])], {}, 1)
+    return publish(tmp_path_factory.mktemp("models"), "root", SCHEMA, graph=graph)
+
+
+@given(
+    turns=st.lists(st.tuples(st.integers(1, 30), st.booleans()), min_size=1, max_size=15),
+    cap=st.integers(1, 12),
+    threaded=st.booleans(),
+)
+def test_each_request_gets_its_own_rows_and_no_batch_passes_the_cap(bundle, turns, cap, threaded):
+    rig, first, expected = Rig(bundle, threaded=threaded, max_batch_rows=cap), 1, []
+    for count, step in turns:
+        expected.append([*range(first, first := first + count)])
+        rig.submit(*(root**2 for root in expected[-1]))
+        if step:
+            rig.loop.step()
+    rig.drain()
+    assert [job.outcome for job in rig.jobs] == expected
+    for job, roots in zip(rig.jobs, expected, strict=True):
+        warned = [row for row, root in enumerate(roots) if root**2 > 1099.9]
+        assert [remark.row for remark in job.outcomes[0].warnings] == warned
+    assert max(rig.batches) <= cap
+    assert (sum(rig.batches), rig.batcher.queued_rows) == (first - 1, 0)
+
+
+def test_an_idle_server_adds_no_timer_and_a_busy_one_batches(bundle):
+    rig = Rig(bundle)
+    jobs = [rig.submit(4), rig.submit(9, 16)]
+    rig.loop.step()
+    assert ([job.outcome for job in jobs], rig.batches, rig.loop.timers) == ([[2], [3, 4]], [3], [])
+
+
+def test_a_wait_ends_early_when_the_batch_is_full(bundle):
+    rig = Rig(bundle, max_wait_ms=5, max_batch_rows=2)
+    rig.submit(4)
+    assert (rig.loop.timers[0][0], rig.loop.ready.empty()) == (0.005, True)
+    rig.submit(9)
+    rig.drain()
+    assert (rig.batches, rig.loop.timers) == ([2], [])
+
+
+def test_expired_and_abandoned_requests_never_reach_the_model(bundle):
+    rig = Rig(bundle, max_batch_rows=4)
+    late, gone, good = rig.submit(1, deadline=1), rig.submit(4), rig.submit(9)
+    large = rig.submit(*[1] * 20, deadline=1)
+    gone.gone, rig.loop.now = True, 2.0
+    rig.drain()
+    kinds = [type(job.outcome) for job in (late, gone, large)]
+    assert kinds == [DeadlineExceeded, Abandoned, DeadlineExceeded]
+    assert (good.outcome, rig.batches) == ([3], [1])
+
+
+def test_a_large_request_takes_turns_with_small_ones(bundle):
+    rig = Rig(bundle, max_batch_rows=10, max_queue_rows=50)
+    large = rig.submit(*[4] * 1000)
+    for _ in range(5):
+        small = rig.submit(9)
+        rig.loop.step()
+        rig.loop.step()
+        assert (small.outcome, large.outcomes) == ([3], [])
+    rig.drain()
+    assert large.outcome == [2] * 1000
+
+
+def test_nothing_is_shed_below_the_bound_and_everything_above_it(bundle):
+    rig = Rig(bundle, max_queue_rows=5)
+    for _ in range(5):
+        rig.submit(4)
+    for refused in (lambda: rig.submit(4), rig.batcher.check_room):
+        with pytest.raises(Overloaded):
+            refused()
+    rig.drain()
+    rig.batcher.check_room()
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_a_row_that_upsets_the_model_fails_only_its_own_request(bundle, threaded):
+    rig = Rig(bundle, threaded=threaded, max_batch_rows=4)
+    before, bad, after = rig.submit(4), rig.submit(1, -1), rig.submit(9)
+    large = rig.submit(*[1] * 9, -1, *[1] * 9)
+    rig.drain()
+    assert (before.outcome, after.outcome) == ([2], [3])
+    assert isinstance(bad.outcome, ModelFault)
+    assert str(bad.outcome) == "row 1: the model's answer is not a finite number"
+    assert str(large.outcome).startswith("row 9:")
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_the_queue_outlives_a_fault_of_its_own(bundle, threaded):
+    rig = Rig(bundle, threaded=threaded)
+    run, rig.predictor.run = rig.predictor.run, lambda encoded: 1 / 0
+    failed = [rig.submit(4), rig.submit(9)]
+    rig.drain()
+    rig.predictor.run = run
+    later = rig.submit(16)
+    rig.drain()
+    assert [type(job.outcome) for job in failed] == [ZeroDivisionError] * 2
+    assert later.outcome == [4]
+
+
+def test_the_drift_window_holds_the_latest_rows(bundle):
+    rig = Rig(bundle, drift_rows=10)
+    for values in ([1] * 7, [1] * 25, [1000] * 4):
+        rig.submit(*values)
+        rig.drain()
+    bins = rig.batcher.window.snapshot("root", "1", now=0)["drift_bins", "root", "1", "x"]
+    assert (bins[0], bins[-2], np.sum(bins)) == (6, 4, 10)
+    assert rig.batcher.window.snapshot("root", "1", now=4000) == {("drift_rows", "root", "1"): [0]}
