@@ -146,7 +146,6 @@ def test_workbook(tmp_path):
         ("Report,Wind\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
         ("Exported,2024\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
         ("m,s\n1,2\n3,4\n", ["m", "s"], 2),
-        ("x,y\nabc,def\n1,2\n3,4\n5,6\n", ["x", "y"], 4),
         ("x,y\n1,2\nabc,def\n3,4\n5,6\n", ["x", "y"], 4),
         ("x,y,z\n,,1\n1,2,3\n4,5,6\n", ["x", "y", "z"], 3),
         ('" wind\nspeed ",y\n1,2\n', ["wind speed", "y"], 1),
@@ -156,6 +155,12 @@ def test_workbook(tmp_path):
 def test_header(read, content, names, rows):
     table = read(content)
     assert (table.names, len(table)) == (names, rows)
+
+
+def test_a_known_name_tells_a_header_from_a_title(read):
+    content = "x,y\nabc,def\n1,2\n3,4\n5,6\n"
+    assert (read(content, ["y"]).names, len(read(content, ["y"]))) == (["x", "y"], 4)
+    assert read(content, ["def"]).notes == ('Skipped 1 line above the table, starting "x y".',)
 
 
 def test_options_override_guesses(read):

@@ -5,8 +5,9 @@ import os
 import pickle
 import re
 import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from itertools import islice
 from typing import Any
 
@@ -31,7 +32,10 @@ _LEAST_PIECES = 32
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Join the cluster whose head is at HOST:PORT. Ray's other forms could start a cluster."""
+    """Join the cluster whose head is at HOST:PORT. Ray's other forms could start a cluster.
+
+    Ray prints its own news, such as a lost worker, so `sys.stdout` is standard error meanwhile.
+    """
     match = _ADDRESS.fullmatch(address)
     if not match or int(match[3]) > 65_535:
         raise InvalidInput(
@@ -44,7 +48,8 @@ def connected(address: str) -> Iterator[None]:
     except (OSError, RuntimeError) as error:
         raise InvalidInput(f"cannot join a Ray cluster at {address}: {error}") from None
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     except (ray.exceptions.RayError, ray.exceptions.RaySystemError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise Unavailable(f"the Ray cluster at {address} failed: {cause}") from None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlpserve import headings
-from mlpserve.errors import InvalidInput
+from mlpserve.errors import InvalidInput, quote
 from mlpserve.validator import Coded, Column, Rows, Validator
 
 
@@ -18,16 +18,19 @@ def to_rows(rows: Any, validator: Validator) -> Rows:
     """Validate a frame, one dict, a dict of columns, a list of dicts or of lists, or an array."""
     names = validator.schema.names
     if isinstance(rows, dict):
-        if isinstance(next(iter(rows.values()), None), list | tuple | np.ndarray):
-            return validator.columns(rows)
+        if _has_items(next(iter(rows.values()), None)):
+            return validator.columns({name: _column(name, cells) for name, cells in rows.items()})
         return validator.rows([rows])
     if isinstance(rows, list | tuple):
         if rows and isinstance(rows[0], np.ndarray):
-            return validator.rows([np.asarray(row).tolist() for row in rows])
+            # In an array, NaN means missing.
+            rows = [[None if v != v else v for v in np.ravel(row).tolist()] for row in rows]
+        elif rows and len(names) > 1 and isinstance(rows[0], int | float | str | np.number):
+            rows = [rows]
         return validator.rows(rows)
     if hasattr(rows, "collect_schema") and not hasattr(rows, "height"):  # a polars LazyFrame
         rows = rows.collect()
-    if hasattr(rows, "columns") and hasattr(rows, "dtypes"):
+    if hasattr(rows, "columns") and hasattr(rows, "dtypes") and not _is_matrix(rows, names):
         return validator.columns(_frame_columns(rows, names))
     if hasattr(rows, "iloc") and _is_one_row(rows, names):
         return to_rows(rows.to_frame().T, validator)
@@ -40,9 +43,28 @@ def to_rows(rows: Any, validator: Validator) -> Rows:
     return validator.matrix(array)
 
 
+def _has_items(cells: object) -> bool:
+    return isinstance(cells, list | tuple) or bool(getattr(cells, "shape", ()))
+
+
+def _column(name: str, cells: Any) -> Column:
+    if not _has_items(cells) or len(getattr(cells, "shape", ())) > 1:
+        raise InvalidInput(f"{quote(name)} must be a column with one value for each row")
+    if isinstance(cells, list | tuple | np.ndarray):
+        return cells
+    if hasattr(cells, "factorize"):
+        return _from_pandas(cells)
+    return _from_polars(cells) if hasattr(cells, "drop_nulls") else np.asarray(cells)
+
+
+def _is_matrix(frame: Any, names: Sequence[str]) -> bool:
+    """Whether pandas numbered a frame's columns for want of names, and no feature is so named."""
+    return type(frame.columns).__name__ == "RangeIndex" and not any(map(str.isdigit, names))
+
+
 def _is_one_row(series: Any, names: Sequence[str]) -> bool:
     """Whether a pandas series is labelled by column names, and so is not a column itself."""
-    if series.index.dtype.kind != "O":
+    if series.ndim > 1 or series.index.dtype.kind != "O":
         return False
     return len(names) > 1 or headings.fold(str(series.name)) != headings.fold(names[0])
 

@@ -29,7 +29,7 @@ class Model:
         self._validator = predictor.validator
         self.name, self.version = predictor.bundle.name, predictor.bundle.version
         self.schema = predictor.schema
-        self.device = predictor.engine.device
+        self.device = predictor.device
 
     def __repr__(self) -> str:
         return f"<Model {self.name}:{self.version} on {self.device.name}>"

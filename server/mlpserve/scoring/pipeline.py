@@ -11,6 +11,7 @@ from mlpserve.cores import usable_cores
 from mlpserve.errors import InvalidInput, MlpserveError
 from mlpserve.scoring.scorer import Inputs
 from mlpserve.tables import Source, Table
+from mlpserve.tables.delimited import TextPiece
 from mlpserve.tables.source import Piece
 from mlpserve.tables.table import Ambiguous
 
@@ -99,7 +100,10 @@ class Pieces:
     def _cut(self) -> Iterator[Piece]:
         for index, file in enumerate(self._files):
             source = self._inputs.open(file)
-            for piece in source.pieces():
+            for number, piece in enumerate(source.pieces()):
+                # Later pieces then start from the same spellings, wherever and whenever they run.
+                if not number and isinstance(piece, TextPiece) and not piece.last:
+                    self._inputs.settle(piece.read())
                 self._origins.append((source, index))
                 yield piece
 

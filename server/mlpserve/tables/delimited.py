@@ -106,7 +106,7 @@ def pieces(
     line = (options.skip_lines or 0) + 1
     head = _head(data)
     separator = options.separator or _sniff(head, expected)
-    padded = separator != " " and f'{separator} "' in head
+    padded = separator != " " and _is_padded(head, separator)
     if separator == " ":
         head = _single_spaced(head.encode()).decode()
     sample = [*islice(_rows(head, separator, padded, line, strict=False), SAMPLE_ROWS)]
@@ -164,6 +164,12 @@ def _sniff(head: str, expected: Collection[str]) -> str:
         if sum(len(row) > 1 for row in rows) > len(rows) / 2:
             return separator
     return NO_SEPARATOR
+
+
+def _is_padded(head: str, separator: str) -> bool:
+    """Whether a space comes between a separator and a quote, other than inside a quoted cell."""
+    quoted = rf'(?<![^{re.escape(separator)}\n])"[^"]*+(?:""[^"]*+)*+"'
+    return f'{separator} "' in re.sub(quoted, "x", head)
 
 
 def _is_title(lines: list[str], expected: Collection[str]) -> bool:

@@ -74,16 +74,24 @@ def locate(rows: Sequence[Row], header: bool | None, expected: Collection[str]) 
         values = count(row, _VALUE)
         return values > count(row, _WORD) and cells(row) > used / 2 and len(rows[row]) > width / 2
 
+    def is_names(row: int) -> bool:
+        return bool(count(row, _WORD)) and not count(row, _VALUE) and cells(row) >= used
+
+    def is_title(at: int) -> bool:
+        """A line such as "Exported,2024-01-31" can pass for data, but names follow it, not lead."""
+        leads = any(map(is_names, filled[:at]))
+        return len(typed) < 3 and not leads and any(map(is_names, filled[at + 1 : at + 3]))
+
     known = {fold(name) for name in expected}
     hits = [len(known.intersection(map(fold, rows[row]))) for row in filled]
-    # A line such as "Exported,2024-01-31" can pass for data, but the next two rarely do as well.
-    runs = (row for at, row in enumerate(filled) if not any(
-        count(later, _WORD) and not count(later, _VALUE) and cells(later) >= used
-        for later in filled[at + 1 : at + 3] if len(typed) < 3
-    ))  # fmt: skip
-    start = next((row for row in runs if is_data(row)), None)
+    start = next((row for at, row in enumerate(filled) if is_data(row) and not is_title(at)), None)
     above = [row for row in filled if start is None or row < start]
-    wide = [row for row in above if cells(row) > used / 2 or len(rows[row]) == width == 2]
+    wide = [
+        row
+        for row in above
+        if (cells(row) > used / 2 or len(rows[row]) == width == 2)
+        and not _sparse(kinds[row], typed, width)
+    ]
 
     top: int | None
     if header is False:

@@ -6,8 +6,8 @@ import io
 import os
 import queue
 import shutil
-import sys
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +40,8 @@ _SEPARATORS = {"csv": ",", "tsv": "\t"}
 _FORMULA = r"^(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"^[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?$"
 _ROW_GROUP = 1 << 16
+_POLL_SECONDS = 0.02
+_STDOUT = 1
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _draft(path: Path | None) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as file:
             yield file
             file.seek(0)
-            with open(path or sys.stdout.fileno(), "wb", closefd=path is not None) as stream:
+            with open(path or _STDOUT, "wb", closefd=path is not None) as stream:
                 shutil.copyfileobj(file, stream)
         return
     final = path.resolve()
@@ -171,15 +173,20 @@ def _draft(path: Path | None) -> Iterator[IO[bytes]]:
 @contextmanager
 def _parquet(file: IO[bytes], form: Format) -> Iterator[Callable[[Chunk], None]]:
     """polars pulls its input, so it runs on a thread and the caller's stays free for signals."""
-    frames: queue.Queue[pl.DataFrame | None] = queue.Queue(maxsize=1)
-    schema = dict(zip(form.header, [*form.own.values(), *form.added.values()], strict=True))
-    table = register_io_source(lambda *_: iter(frames.get, None), schema=schema)
+    frames: queue.Queue[Chunk] = queue.Queue(maxsize=1)
+    ended = threading.Event()
 
-    def hand_over(frame: Chunk | None) -> None:
-        assert not isinstance(frame, bytes)
+    def arrivals(*_: object) -> Iterator[pl.DataFrame]:
+        while not (ended.is_set() and frames.empty()):
+            with suppress(queue.Empty):
+                frame = frames.get(timeout=_POLL_SECONDS)
+                assert isinstance(frame, pl.DataFrame)
+                yield frame
+
+    def hand_over(frame: Chunk) -> None:
         while not sink.done():
             with suppress(queue.Full):
-                return frames.put(frame, timeout=0.1)
+                return frames.put(frame, timeout=_POLL_SECONDS)
         return finish()
 
     def finish() -> None:
@@ -188,14 +195,16 @@ def _parquet(file: IO[bytes], form: Format) -> Iterator[Callable[[Chunk], None]]
         except pl.exceptions.PolarsError as error:
             raise OSError(str(error).splitlines()[0]) from None
 
+    schema = dict(zip(form.header, [*form.own.values(), *form.added.values()], strict=True))
+    table = register_io_source(arrivals, schema=schema)
     with ThreadPoolExecutor(1) as thread:
-        sink = thread.submit(
-            table.sink_parquet, file, compression="snappy", row_group_size=_ROW_GROUP
-        )
         try:
+            sink = thread.submit(
+                table.sink_parquet, file, compression="snappy", row_group_size=_ROW_GROUP
+            )
             yield hand_over
         finally:
-            hand_over(None)
+            ended.set()
         finish()
 
 

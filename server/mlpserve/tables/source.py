@@ -2,6 +2,9 @@
 
 import io
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -59,6 +62,10 @@ class Source:
             if not isinstance(path, Path):
                 yield from _slices(self._typed(*_frame_columns(path), first=0), size)
                 return
+            if path.is_fifo():
+                path = self._source = self._spooled(path)
+            if path.is_char_device():
+                raise InvalidInput("it is a device, not a file or a pipe")
             with path.open("rb") as file:
                 magic = file.read(4)
             if magic == b"PAR1":
@@ -72,6 +79,14 @@ class Source:
                 yield from delimited.pieces(
                     blocks, replace(template, place_name="line"), self._expected
                 )
+
+    def _spooled(self, pipe: Path) -> Path:
+        """A pipe can be read only once, so it is copied to a file that lives as long as this."""
+        handle, name = tempfile.mkstemp()
+        weakref.finalize(self, os.unlink, name)
+        with pipe.open("rb") as stream, open(handle, "wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        return Path(name)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

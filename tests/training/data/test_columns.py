@@ -202,7 +202,7 @@ def test_a_clear_leak_stops_the_run(columns, y, drops):
 
 
 def test_a_likely_leak_is_a_caution():
-    (caution,) = prepared(EXTRA | {"estimate": NOISE + A / 100}, y=NOISE).cautions
+    (caution,) = prepared(EXTRA | {"estimate": NOISE + np.roll(A, 1) / 100}, y=NOISE).cautions
     assert '"estimate" reproduces the target almost exactly' in caution
 
 

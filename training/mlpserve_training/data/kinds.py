@@ -61,10 +61,8 @@ def holds(table: Table, name: str) -> Guess:
     if not numeric.all():
         numeric |= numbers.looks_numeric(cells)
     if not _is_numbers(cells, numeric):
-        if (
-            times.looks_dated(cells.gather_every(len(cells) // 200 + 1)).sum()
-            > min(len(cells), 200) / 2
-        ):
+        few = cells.gather_every(len(cells) // 200 + 1)
+        if times.looks_dated(few).sum() > len(few) / 2:
             return Guess("time", "dates")
         return Guess("category", "text")
     if cells.str.contains(r"^0[0-9]{3,}$|^00[0-9]$").any() and not cells.str.contains("[.,]").any():
