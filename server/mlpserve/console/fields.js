@@ -1,0 +1,82 @@
+// The form's fields, one for each feature of the schema. The server alone decides what is valid.
+
+import { el, fill } from "./dom.js";
+import { figure, roundStep } from "./figures.js";
+
+const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+const SLIDER_STEPS = 250;
+
+/** `read()` gives the value to send, and `remark(kind, text)` shows a fault or warning beside it. */
+export function field(feature, index, initial) {
+  const id = `feature-${index}`;
+  const takesNull = feature.nullable || feature.optional;
+  const { control, slider, hint, read } = KINDS[feature.kind](feature, initial, takesNull);
+  const note = el("p", { id: `${id}-note` });
+  const hints = [hint, takesNull && "may be empty"].filter(Boolean).join(", ");
+  control.id = id;
+  control.setAttribute("aria-describedby", `${id}-note ${id}-hint`);
+  const element = el(
+    "div.field",
+    {},
+    el("label", { for: id }, feature.name),
+    el("small", { id: `${id}-hint` }, hints),
+    el("div.controls", {}, control, slider),
+    note,
+  );
+
+  function remark(kind, text) {
+    note.className = text ? kind : "";
+    fill(note, text);
+    control.setAttribute("aria-invalid", note.className === "fault");
+  }
+  return { feature, element, control, read, remark };
+}
+
+function number({ seen }, initial) {
+  // A phone's decimal keypad has no minus sign.
+  const inputmode = seen?.[0] >= 0 ? "decimal" : "text";
+  const control = el("input", { inputmode, value: initial, autocomplete: "off" });
+
+  // Anything but a plain number goes as text, for the server to refuse: "1,5" is never guessed at.
+  function read() {
+    const text = control.value.trim();
+    return DECIMAL.test(text) && Number.isFinite(Number(text)) ? Number(text) : text || null;
+  }
+  if (!seen) return { control, read };
+  const spread = seen[1] - seen[0];
+  const hint = seen.map((end) => figure(end, { spread })).join(" to ");
+  return { control, read, hint, slider: spread > 0 && sliderFor(control, seen) };
+}
+
+/** For pointers only: a keyboard has the text field. */
+function sliderFor(control, [low, high]) {
+  const step = roundStep((high - low) / SLIDER_STEPS);
+  const tidy = (value) => Number(value.toPrecision(15));
+  const slider = el("input", {
+    type: "range",
+    min: tidy(Math.ceil(low / step) * step),
+    max: high,
+    step: tidy(step),
+    tabindex: -1,
+    "aria-hidden": "true",
+    oninput: () => (control.value = tidy(Number(slider.value))),
+  });
+  slider.value = control.value;
+  control.addEventListener("input", () => (slider.value = control.value));
+  return slider;
+}
+
+function category({ levels }, initial, takesNull) {
+  const choices = takesNull ? [...levels, null] : levels;
+  const options = choices.map((level) => el("option", {}, level ?? "(missing)"));
+  const control = el("select", {}, options);
+  control.selectedIndex = Math.max(choices.indexOf(initial), 0);
+  return { control, read: () => choices[control.selectedIndex] };
+}
+
+function time({ utc }, initial) {
+  const control = el("input", { type: "datetime-local", value: initial });
+  return { control, hint: utc ? "UTC" : "clock time", read: () => control.value || null };
+}
+
+const KINDS = { number, category, time };

@@ -1,0 +1,81 @@
+// One model's page: its versions and traffic, and one version's form and drift.
+
+import { getJson, getText, modelPath } from "./api.js";
+import { card, el, fill } from "./dom.js";
+import { driftView } from "./drift.js";
+import { counted } from "./figures.js";
+import { Playground } from "./playground.js";
+import { Traffic } from "./traffic.js";
+import { versionTable } from "./versions.js";
+
+export class ModelPage {
+  #server;
+  #about = el("p.soft");
+  #trouble = el("p.notice.bad", { role: "alert" });
+  #versions = el("div.scroll");
+  #trying = el("div.trying");
+  #drift = el("div");
+  #traffic;
+  #playground = null;
+  #manifests = { listed: null, versions: [] };
+
+  constructor(name, server) {
+    this.name = name;
+    this.#server = server;
+    this.#traffic = new Traffic(name);
+    this.elements = [
+      el("header.title", {}, el("h1", {}, name), this.#about),
+      this.#trouble,
+      card("versions", "Versions", null, this.#versions),
+      this.#trying,
+      this.#traffic.element,
+      card("drift", "Drift against training", null, this.#drift),
+    ];
+  }
+
+  /** `status` is the model's entry in /v1/models. With no `asked` version, follow the live one. */
+  async refresh(status, asked) {
+    const version = asked || status.live_version;
+    await this.#readManifests(status);
+    const manifest = this.#manifests.versions.find((one) => one.version === version);
+    fill(this.#versions, versionTable(status, this.#manifests.versions, version));
+    this.#traffic.add(await getText("metrics"), performance.now() / 1000);
+    try {
+      if (!version) throw new Error(status.error ?? "No version of this model is live.");
+      await this.#open(version, manifest);
+      const canary = status.versions.some(({ role }) => role === "canary");
+      this.#playground.pin(canary || version !== status.live_version);
+      fill(this.#drift, driftView(await getJson(`${modelPath(this.name, version)}/drift`)));
+      const failing = status.versions.find((one) => one.device_fault);
+      fill(this.#trouble, status.error ?? failing?.device_fault);
+    } catch (error) {
+      fill(this.#trouble, error.message);
+      fill(this.#drift, el("p.soft", {}, "Nothing to compare."));
+      if (this.#playground?.model.version !== version) this.#close();
+    }
+  }
+
+  /** Manifests never change, so they are read again only when the versions do. */
+  async #readManifests(status) {
+    const listed = status.versions.map(({ version, error }) => [version, error]).join();
+    if (listed === this.#manifests.listed) return;
+    this.#manifests = { listed, ...(await getJson(`${modelPath(this.name)}/versions`)) };
+  }
+
+  async #open(version, manifest) {
+    if (this.#playground?.model.version === version) return;
+    const { schema, example } = await getJson(modelPath(this.name, version));
+    const intervals = manifest?.metrics.intervals;
+    const model = { name: this.name, version, schema, example, intervals };
+    this.#playground = new Playground(model, this.#server, this.#playground?.edits);
+    this.#trying.replaceChildren(...this.#playground.elements);
+    const target = schema.target ? el("b", {}, schema.target) : "a number";
+    fill(this.#about, "Predicts ", target, ` from ${counted(schema.features.length, "feature")}`);
+  }
+
+  #close() {
+    this.#playground = null;
+    fill(this.#trying);
+    fill(this.#about);
+  }
+}

@@ -1,0 +1,93 @@
+// The prediction as one feature moves, while the others stay as they are in the form.
+
+import { predict } from "./api.js";
+import { curve, ranges } from "./charts.js";
+import { card, el } from "./dom.js";
+
+const POINTS = 101;
+const LEVELS = 30;
+const HOUR_MS = 3_600_000;
+
+export class WhatIf {
+  #model;
+  #limit;
+  #choice;
+  #view = el("div.view");
+  #current = null;
+  #latest = 0;
+
+  constructor(model, server) {
+    this.#model = model;
+    this.#limit = server.limits.request_rows;
+    const { features } = model.schema;
+    const options = features.map(({ name }) => el("option", {}, name));
+    this.#choice = el("select", { id: "moving", onchange: () => this.show(this.#current) }, options);
+    this.#choice.selectedIndex = Math.max(
+      features.findIndex(({ kind }) => kind === "number"),
+      0,
+    );
+    const chooser = el("div.chooser", {}, el("label", { for: "moving" }, "Vary"), this.#choice);
+    this.element = card("what-if", "What if", chooser, this.#view);
+  }
+
+  /** `current` is the form's row and its prediction, or null if it has none. */
+  async show(current) {
+    this.#current = current;
+    const turn = ++this.#latest;
+    const drawn = current
+      ? await this.#draw(current).catch((error) => el("p.fault", {}, error.message))
+      : el("p.soft", {}, "The curve appears once the form has a prediction.");
+    if (turn === this.#latest) this.#view.replaceChildren(drawn);
+  }
+
+  async #draw({ row, prediction }) {
+    const { features, target } = this.#model.schema;
+    const feature = features[this.#choice.selectedIndex];
+    const sweep = SWEEPS[feature.kind](feature, row[feature.name]);
+    const rows = sweep.values.map((value) => ({ ...row, [feature.name]: value }));
+    const replies = [];
+    for (let at = 0; at < rows.length; at += this.#limit) {
+      replies.push(await predict(this.#model, rows.slice(at, at + this.#limit)));
+    }
+    const [y, lower, upper] = ["predictions", "lower", "upper"].map(
+      (key) => replies[0][key] && replies.flatMap((reply) => reply[key]),
+    );
+    return sweep.chart({ ...sweep, y, lower, upper, prediction, up: target ?? "prediction" });
+  }
+}
+
+/** Across the training range, or else the declared limits, and as far as the form's own value. */
+function number({ name, seen, minimum, maximum }, value) {
+  const centre = value ?? seen?.[0] ?? minimum ?? maximum ?? 0;
+  const reach = Math.abs(centre) || 1;
+  const around = [minimum ?? centre - reach, maximum ?? centre + reach];
+  const [from, to] = seen && seen[1] > seen[0] ? seen : around;
+  const low = Math.max(Math.min(from, centre), minimum ?? -Infinity);
+  const high = Math.min(Math.max(to, centre), maximum ?? Infinity);
+  const x = steps(POINTS, (at) => Math.min(low + ((high - low) * at) / (POINTS - 1), high));
+  return { chart: curve, values: x, x, across: name, here: value };
+}
+
+function category({ levels }, value) {
+  const values = levels.slice(0, LEVELS);
+  if (value !== null && !values.includes(value)) values.push(value);
+  return { chart: ranges, values, here: value, unlisted: levels.length - values.length };
+}
+
+/** Onward from the form's time, through the shortest cycle that the model knows. */
+function time({ name, parts }, value) {
+  const hourly = parts.includes("hour");
+  const yearly = parts.includes("month") || parts.includes("day_of_year");
+  const span = hourly ? (parts.includes("weekday") ? 168 : 24) : yearly ? 365 : 7;
+  // Read and written as UTC, so that the browser's own zone shifts nothing.
+  const start = value ? Date.parse(`${value}Z`) : Math.floor(Date.now() / HOUR_MS) * HOUR_MS;
+  const clock = (at) => new Date(start + at * HOUR_MS * (hourly ? 1 : 24)).toISOString();
+  const x = steps(span + 1, (at) => at);
+  const values = x.map((at) => clock(at).slice(0, 19));
+  const across = `${name}, ${hourly ? "hours" : "days"} after ${values[0].replace("T", " ")}`;
+  return { chart: curve, values, x, across, here: value && 0 };
+}
+
+const steps = (length, value) => Array.from({ length }, (_, at) => value(at));
+
+const SWEEPS = { number, category, time };
