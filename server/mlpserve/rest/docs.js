@@ -14,6 +14,7 @@ async function show(key) {
     dom_id: "#api",
     validatorUrl: null,
     tryItOutEnabled: true,
+    defaultModelExpandDepth: 7, // down to a category's levels
     onComplete: () => key && page.preauthorizeApiKey("key", key),
   });
 }

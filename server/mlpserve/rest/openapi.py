@@ -1,10 +1,11 @@
 """The OpenAPI document, made on request from the models that are live."""
 
 import re
+from collections.abc import Iterable
 
 import mlpserve
-from mlpserve.examples import example_rows
-from mlpserve.schema import Category, Feature, Number
+from mlpserve.examples import Example, example_rows
+from mlpserve.schema import Category, Feature, Number, Schema
 from mlpserve.serving import describe
 from mlpserve.serving.describe import Json
 from mlpserve.serving.repository import Served
@@ -12,8 +13,9 @@ from mlpserve.serving.service import Service
 from mlpserve.tensors import DTYPES
 
 _TEXT: Json = {"type": "string"}
-_INTEGER: Json = {"type": "integer"}
 _OBJECT: Json = {"type": "object"}
+# `re.escape` also escapes characters that JavaScript's patterns must not.
+_SPECIAL = re.compile(r"[\\^$.*+?()[\]{}|/]")
 
 
 def _list(items: Json, **more: object) -> Json:
@@ -36,10 +38,6 @@ _REMARKS = _list(
     )
 )
 _ERROR = _record({"error": _TEXT}, {"details": _REMARKS})
-_TENSOR = _record(
-    {"name": _TEXT, "datatype": {"enum": [*DTYPES]}, "shape": _list(_INTEGER)},
-    {"data": _list({}), "parameters": _OBJECT},
-)
 _PER_MODEL = {
     "/v1/models/{}": "Versions, devices, scores and the schema",
     "/v1/models/{}/metadata": "The signature, as TF Serving gives it",
@@ -93,58 +91,59 @@ def _post(tag: str, summary: str, request: Json, example: Json, reply: Json) -> 
 def _model_paths(served: Served) -> Json:
     name, schema = served.name, served.validator.schema
     example = example_rows(schema, 1)[0]
+    rows = _list(_row(schema), minItems=1, maxItems=served.validator.max_rows)
+
+    def named(summary: str, key: str, reply_key: str) -> Json:
+        outputs = dict.fromkeys((reply_key, *served.outputs[1:]), _NUMBERS)
+        reply = _record({"model_version": _TEXT, **outputs}, {"warnings": _REMARKS})
+        return _post(name, summary, _record({key: rows}), {key: [example]}, reply)
+
+    paths = {
+        f"/v1/models/{name}:predict": named(
+            f"Predict from named features (version {served.version} is live)",
+            "instances",
+            "predictions",
+        ),
+        f"/v1/models/{name}:regress": named("TF Serving's regress", "examples", "results"),
+        f"/v2/models/{name}/infer": _infer(served, example),
+        f"/v1/models/{name}/report": {"get": _operation(name, "The report", _TEXT, "text/html")},
+    }
+    gets = {path.format(name): {"get": _operation(name, text)} for path, text in _PER_MODEL.items()}
+    return paths | gets
+
+
+def _infer(served: Served, example: Example) -> Json:
+    schema, advertised = served.validator.schema, describe.inputs(served)
+    values = [[*example.values()]] if schema.numeric else [[value] for value in example.values()]
+    inputs = [
+        tensor | {"shape": [1, len(data)], "data": data}
+        for tensor, data in zip(advertised, values, strict=True)
+    ]
+    names = dict.fromkeys([*(tensor["name"] for tensor in advertised), *schema.names])
+    shape = _list({"type": "integer", "minimum": 1}, minItems=1, maxItems=2)
+
+    def tensors(names: Iterable[str], datatypes: Iterable[str], data: Json) -> Json:
+        required = {"name": {"enum": [*names]}, "datatype": {"enum": [*datatypes]}, "shape": shape}
+        return _list(_record(required | {"data": data}, {"parameters": _OBJECT}), minItems=1)
+
+    extras = {"id": _TEXT, "parameters": _OBJECT}
+    wanted = _list(_record({"name": {"enum": served.outputs}}))
+    request = _record({"inputs": tensors(names, DTYPES, _list({}))}, extras | {"outputs": wanted})
+    outputs = tensors(served.outputs, ["FP64"], _NUMBERS)
+    reply = _record({"model_name": _TEXT, "model_version": _TEXT, "outputs": outputs}, extras)
+    return _post(served.name, "Predict from tensors", request, {"inputs": inputs}, reply)
+
+
+def _row(schema: Schema) -> Json:
     row = _record(
         {f.name: _field(f) for f in schema.features if not f.optional},
         {f.name: _field(f) for f in schema.features if f.optional},
         additionalProperties=False,
     )
     if schema.ignored:  # accepted, but kept out of the list of fields
-        keys = "|".join(
-            re.sub(r"[\\^$.*+?()[\]{}|/]", r"\\\g<0>", k) for k in sorted(schema.ignored)
-        )
+        keys = "|".join(_SPECIAL.sub(r"\\\g<0>", key) for key in sorted(schema.ignored))
         row["patternProperties"] = {f"^(?:{keys})$": {"description": "Ignored."}}
-    rows = _list(row, minItems=1, maxItems=served.validator.max_rows)
-
-    def reply(key: str) -> Json:
-        outputs = dict.fromkeys((key, *served.outputs[1:]), _NUMBERS)
-        return _record({"model_version": _TEXT, **outputs}, {"warnings": _REMARKS})
-
-    values = [[*example.values()]] if schema.numeric else [[value] for value in example.values()]
-    tensors = [
-        tensor | {"shape": [1, len(data)], "data": data}
-        for tensor, data in zip(describe.inputs(served), values, strict=True)
-    ]
-    extras = {"id": _TEXT, "parameters": _OBJECT}
-    paths = {
-        f"/v1/models/{name}:predict": _post(
-            name,
-            f"Predict from named features (version {served.version} is live)",
-            _record({"instances": rows}),
-            {"instances": [example]},
-            reply("predictions"),
-        ),
-        f"/v1/models/{name}:regress": _post(
-            name,
-            "Predict, as TF Serving's regress",
-            _record({"examples": rows}),
-            {"examples": [example]},
-            reply("results"),
-        ),
-        f"/v2/models/{name}/infer": _post(
-            name,
-            "Predict from tensors",
-            _record(
-                {"inputs": _list(_TENSOR)}, extras | {"outputs": _list(_record({"name": _TEXT}))}
-            ),
-            {"inputs": tensors},
-            _record(
-                {"model_name": _TEXT, "model_version": _TEXT, "outputs": _list(_TENSOR)}, extras
-            ),
-        ),
-        f"/v1/models/{name}/report": {"get": _operation(name, "The report", _TEXT, "text/html")},
-    }
-    gets = {path.format(name): {"get": _operation(name, text)} for path, text in _PER_MODEL.items()}
-    return paths | gets
+    return row
 
 
 def _field(feature: Feature) -> Json:

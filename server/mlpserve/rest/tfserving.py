@@ -3,6 +3,7 @@
 from mlpserve.serving import describe
 from mlpserve.serving.describe import Json
 from mlpserve.serving.repository import Served
+from mlpserve.tensors import MATRIX
 
 _DTYPES = {"FP32": "DT_FLOAT", "FP64": "DT_DOUBLE", "BYTES": "DT_STRING"}
 
@@ -41,9 +42,14 @@ def _tensors(tensors: list[Json]) -> Json:
             "dtype": _DTYPES[tensor["datatype"]],
             "name": f"{tensor['name']}:0",
             "tensor_shape": {
-                "dim": [{"size": str(size), "name": ""} for size in tensor["shape"]],
+                "dim": [{"size": str(size), "name": ""} for size in _shape(tensor)],
                 "unknown_rank": False,
             },
         }
         for tensor in tensors
     }
+
+
+def _shape(tensor: Json) -> list[int]:
+    """On these routes a row's feature or prediction is a plain value, not a list of one."""
+    return [*tensor["shape"]] if tensor["name"] == MATRIX else [-1]

@@ -1,0 +1,53 @@
+"""KServe's three clients, unmodified, in an environment of their own."""
+
+import json
+
+import pytest
+
+from tests.docs import ROOT
+
+ERROR = 'row 1, feature "speed": -4 is below the limit 0'
+WARNINGS = [{"row": 0, "feature": "speed", "message": "40 is above the training range 0 to 25"}]
+SOURCES = {"PYTHONPATH": f"{ROOT / 'server'}:{ROOT / 'proto'}"}
+
+
+@pytest.fixture(scope="module")
+def seen(server, installed, run):
+    python, script = (
+        installed("kserve") / "bin/python",
+        ROOT / "tests/compat/clients/with_kserve.py",
+    )
+    return json.loads(run(python, script, server.rest, server.grpc, env=SOURCES))
+
+
+def test_v1(seen):
+    v1 = seen["v1"]
+    assert v1["health"] == [True, True]
+    assert v1["lists"] == {"model_version": "1", "predictions": [23, 25]}
+    assert (v1["named"]["predictions"], v1["named"]["warnings"]) == ([76], WARNINGS)
+    assert v1["bad"][0] == 400
+    assert v1["bad"][1].startswith(ERROR)
+    assert v1["explain"][1].startswith("mlpserve does not support explanations")
+
+
+@pytest.mark.parametrize("way", ["rest-json", "rest-binary", "grpc-list", "grpc-binary"])
+def test_v2(seen, way):
+    found = seen[way]
+    numbers = {"model": ["numeric", "1"], "id": "a", "prediction": [[23], [25]]}
+    assert found["floats"] == found["integers"] == numbers
+    assert found["mixed"] == {"model": ["mixed", "1"], "id": "b", "upper": [[77]]}
+    assert found["warnings"] == WARNINGS
+    assert found["bad"][0] == (400 if way.startswith("rest") else "INVALID_ARGUMENT")
+    assert found["bad"][1].startswith(ERROR)
+
+
+def test_health(seen):
+    assert seen["rest-health"] == seen["grpc-health"] == [True, True, True, False]
+
+
+def test_our_client_works_after_kserves_on_its_older_protobuf(seen):
+    assert seen["beside"] == [23, 25]
+
+
+def test_kserve_can_be_imported_after_our_client(installed, run):
+    run(installed("kserve") / "bin/python", "-c", "import mlpserve.client.rpc, kserve", env=SOURCES)
