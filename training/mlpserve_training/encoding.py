@@ -65,7 +65,7 @@ class Encoder:
     """Imputing, scaling, angles and one-hot, by the statistics of `inputs`: the fitted rows."""
 
     def __init__(self, dataset: Dataset, inputs: Matrix, scaling: str) -> None:
-        self._columns = columns = Columns(dataset)
+        self.columns = columns = Columns(dataset)
         self._imputes = any(feature.takes_null for feature in dataset.schema.features)
         self._fill = np.array([np.median(known(column)) for column in inputs.T])
         self._fill[columns.categories] = MISSING_LEVEL
@@ -92,7 +92,7 @@ class Encoder:
 
     def expand(self, narrowed: Any) -> Any:
         """`[rows, columns]` to `[rows, width]`: numbers, then sines and cosines, then one-hot."""
-        columns, blocks = self._columns, []
+        columns, blocks = self.columns, []
         if columns.numbers:
             blocks.append(take(narrowed, columns.numbers))
         if columns.periods:

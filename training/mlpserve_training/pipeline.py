@@ -19,11 +19,11 @@ from mlpserve.scoring.scores import scores
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.baselines import Baseline, fit_baselines, sample, verdict
 from mlpserve_training.dataset import Dataset
+from mlpserve_training.ensemble import train_ensemble
 from mlpserve_training.export import KERAS, export
 from mlpserve_training.fitted import Fitted
 from mlpserve_training.job import Job
 from mlpserve_training.loop import Progress
-from mlpserve_training.recipe import Layer, Network
 from mlpserve_training.recipe_file import RECIPE, to_toml
 from mlpserve_training.report import Findings, write_report
 from mlpserve_training.result import Trained
@@ -37,12 +37,9 @@ Predict = Callable[[Matrix], Matrix]  # an encoded matrix to `[outputs, rows]`
 def fit_model(job: Job, progress: Progress | None = None) -> Fitted:
     recipe = job.recipe
     deadline = time.monotonic() + (recipe.time_limit or math.inf)
-    network = recipe.network
-    if network is None:
-        network = Network(layers=(Layer(units=64), Layer(units=64)))
-        fitting = recipe.fitting.model_copy(update={"patience": 20, "batch_size": 64})
-        recipe = recipe.model_copy(update={"fitting": fitting})
-    return train_network(job.dataset, recipe, network, deadline, progress)
+    if recipe.network is None:
+        return train_ensemble(job.dataset, recipe, deadline, progress)
+    return train_network(job.dataset, recipe, recipe.network, deadline, progress)
 
 
 def run(job: Job, store: Store, promote: bool = False, progress: Progress | None = None) -> Trained:
