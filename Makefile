@@ -28,10 +28,11 @@ lock:
 
 # Runs in the caller's environment, which has onnxruntime-gpu: see docs/gpu.md.
 gpu-check:
-	PYTHONPATH=server $(PYTHON) loadtests/gpu_check.py $(ARGS)
+	$(PYTHON) -m loadtests.gpu_check $(ARGS)
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps -r requirements.txt
 	$(BIN)/pip install --quiet --no-deps -e .
+	$(BIN)/python -m compileall -q proto server training loadtests
 	touch $@

@@ -15,7 +15,7 @@ _LONGEST_SECONDS = 120
 
 
 class Traffic:
-    """For `bundles.NUMERIC` models whose bias is their version. `outcomes` counts what came back."""
+    """For `bundles.NUMERIC` models whose bias is their version. `outcomes` counts replies."""
 
     def __init__(self, server, model, clients=2):
         self._server, self._model = server, model

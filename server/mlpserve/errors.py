@@ -64,6 +64,10 @@ class ModelFault(MlpserveError):
     """The model failed on valid rows, or returned something other than finite numbers."""
 
 
+class DeviceFault(ModelFault):
+    """The GPU failed a batch. Nothing moves to the CPU because of it."""
+
+
 class Unauthenticated(MlpserveError):
     """The API key is missing or wrong."""
 

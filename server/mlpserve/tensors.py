@@ -3,8 +3,9 @@
 import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,8 @@ _UNSUPPORTED = {
 }
 
 
-class Tensor(NamedTuple):
+@dataclass(slots=True)
+class Tensor:
     name: str
     datatype: str
     shape: Sequence[int]
@@ -49,16 +51,17 @@ def to_rows(tensors: Sequence[Tensor], validator: Validator) -> Rows:
             return validator.matrix(values.reshape(-1, width))
         if len(values) == width:
             return validator.rows([values])
-        return validator.rows([values[at : at + width] for at in range(0, len(values), width)])
+        return validator.rows([*zip(*[iter(values)] * width, strict=True)])
     columns: dict[str, Column] = {}
     for tensor in tensors:
         if tensor.name in columns:
             raise _fault(tensor, "is given twice")
         columns[tensor.name] = ()
     validator.check_names(columns.keys())
-    for tensor in tensors:
-        if tensor.name not in schema.ignored:
-            columns[tensor.name] = _flat(tensor, 1, validator)
+    ignored = schema.ignored
+    columns = {one.name: _flat(one, 1, validator) for one in tensors if one.name not in ignored}
+    if {*map(len, columns.values())} == {1}:
+        return validator.rows([{name: values[0] for name, values in columns.items()}])
     return validator.columns(columns)
 
 
@@ -69,12 +72,14 @@ def pack_text(values: Iterable[str]) -> bytes:
 
 def select_outputs(asked: Sequence[str], available: Sequence[str]) -> tuple[int, ...]:
     """The place in `available` of each output that was asked for, or of all if none was."""
+    if not asked:
+        return tuple(range(len(available)))
     for name in asked:
         if name not in available:
             raise InvalidInput(f"the model has no output {quote(name)}{nearest(name, available)}")
     if len(asked) > len(set(asked)):
         raise InvalidInput("an output is asked for twice")
-    return tuple(map(available.index, asked or available))
+    return tuple(map(available.index, asked))
 
 
 def read_parameters(parameters: Mapping[str, object]) -> float | None:
@@ -89,14 +94,18 @@ def read_parameters(parameters: Mapping[str, object]) -> float | None:
 
 
 def _flat(tensor: Tensor, width: int, validator: Validator) -> NDArray[Any] | list[Any]:
-    """The values of a tensor that must be `[rows, width]`. Its size is checked before any work."""
-    _, datatype, shape, data = tensor
+    """The values of a tensor that must be `[rows, width]`. Its size is checked before any work.
+
+    One row always comes back as a list.
+    """
+    datatype, shape, data = tensor.datatype, tensor.shape, tensor.data
     if datatype not in DTYPES:
         raise _fault(tensor, f"has the unknown datatype {quote(datatype)}")
     if (shape[1] if len(shape) == 2 else len(shape) == 1) != width or shape[0] < 0:
         raise _fault(tensor, f"has the shape {[*shape[:8]]}, not [rows, {width}]")
-    validator.check_count(shape[0])
-    size = shape[0] * width
+    if (rows := shape[0]) != 1:
+        validator.check_count(rows)
+    size = rows * width
     values: NDArray[Any] | list[Any]
     if isinstance(data, list):
         values = _unnest(tensor, data, width) if data and type(data[0]) is list else data
@@ -114,7 +123,11 @@ def _flat(tensor: Tensor, width: int, validator: Validator) -> NDArray[Any] | li
             values = (values.astype(np.uint32) << 16).view(np.float32)
     if len(values) != size:
         raise _fault(tensor, f"has {len(values):,} values, but its shape holds {size:,}")
-    return values
+    if rows > 1 or isinstance(values, list):
+        return values
+    # For one row, NumPy's fixed costs would be several times pydantic's whole check.
+    row: list[Any] = values.tolist()
+    return nan_to_null(row) if math.isnan(sum(row)) else row
 
 
 def _unnest(tensor: Tensor, rows: list[Any], width: int) -> list[Any]:

@@ -8,6 +8,7 @@ import math
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, starmap
 from operator import itemgetter
@@ -41,6 +42,7 @@ class Rows:
     data: bytes | Matrix
     count: int
     unseen: dict[tuple[int, int], object] | None = None  # (row, column) -> the category as sent
+    observed: bool = True  # False keeps made-up rows out of the drift window
 
     @property
     def matrix(self) -> Matrix:
@@ -76,6 +78,8 @@ class Validator:
         self._cells = [SchemaValidator(core_schema.list_schema(cell)) for cell in cells]
         self._named = SchemaValidator(core_schema.list_schema(_named_schema(schema, cells)))
         self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
+        self._row = SchemaValidator(core_schema.tuple_schema(cells)).validate_python
+        self._width, self._names = len(features), frozenset(schema.names)
         self._in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = (
             itemgetter(*schema.names) if len(features) > 1 else lambda row: (row[schema.names[0]],)
         )
@@ -83,17 +87,25 @@ class Validator:
         self._categories = [i for i, f in enumerate(features) if isinstance(f, Category)]
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([_limits(f) for f in features]).T.copy()
+        self._tightest = self._lowest.max(), self._highest.min()
         self._usual_low, self._usual_high = np.array([_usual(f) for f in features]).T.copy()
 
     def rows(self, rows: Sequence[Any]) -> Rows:
         """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
-        self.check_count(len(rows))
-        if len(rows) <= _PIECE_ROWS:
-            data = self._encode(rows, 0)
+        count = len(rows)
+        if count == 1:
+            try:  # the usual request, with nothing wrong, missing or extra
+                row = rows[0]
+                values = self._in_order(row) if type(row) is dict else row
+                data = self._pack(*self._row(values)) if len(row) == self._width else b""
+            except (ValidationError, KeyError, TypeError, struct.error):
+                data = b""
+            data = data or self._encode(rows, 0)
         else:
-            starts = range(0, len(rows), _PIECE_ROWS)
+            self.check_count(count)
+            starts = range(0, count, _PIECE_ROWS)
             data = b"".join([self._encode(rows[at : at + _PIECE_ROWS], at) for at in starts])
-        valid = Rows(data, len(rows))
+        valid = Rows(data, count)
         # The search can match across cells, but it cannot miss: the array then decides.
         if self._categories and _UNSEEN_BYTES in data:
             valid.unseen = self._unseen(
@@ -136,6 +148,8 @@ class Validator:
             raise TooLarge(f"{rows:,} rows are more than the limit of {self.max_rows:,} a request")
 
     def check_names(self, names: Set[str]) -> None:
+        if names == self._names:
+            return
         schema = self.schema
         unknown = sorted(names - {*schema.names} - schema.ignored)
         absent = [f.name for f in schema.features if f.name not in names and not f.optional]
@@ -171,7 +185,7 @@ class Validator:
         named = isinstance(rows[0], dict)
         try:
             if named:
-                values = [*map(self._in_order, self._named.validate_python(rows))]
+                values = self._named_values(rows)
             elif isinstance(rows[0], list | tuple) or len(self._cells) > 1:
                 values = self._listed.validate_python(rows)
             else:
@@ -182,6 +196,14 @@ class Validator:
             return b"".join(starmap(self._pack, values))
         except struct.error:  # a None, which NumPy turns into NaN
             return np.array(values, dtype=np.float64).tobytes()
+
+    def _named_values(self, rows: Sequence[Any]) -> list[Any]:
+        # Rows that hold exactly the features are checked by position, at a third of the cost.
+        with suppress(ValidationError, KeyError):
+            if {*map(type, rows)} == {dict} and {*map(len, rows)} == {self._width}:
+                values: list[Any] = self._listed.validate_python([*map(self._in_order, rows)])
+                return values
+        return [*map(self._in_order, self._named.validate_python(rows))]
 
     def _sent(self, row: Any, column: int) -> object:
         if isinstance(row, dict):
@@ -270,7 +292,7 @@ class Validator:
         return encoded
 
     def _refuse_faults(self, encoded: Matrix, sent: Callable[[int, int], object]) -> None:
-        if ((encoded >= self._lowest) & (encoded <= self._highest)).all():
+        if self._tightest[0] <= encoded.min() and encoded.max() <= self._tightest[1]:
             return
         bad = self._bad_cells(encoded)
         cells = islice(_cells_of(bad), MAX_DETAILS)

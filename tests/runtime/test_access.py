@@ -51,7 +51,7 @@ def test_only_health_and_static_pages_are_open(guarded):
         for method in pb.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods:
             call = channel.stream_stream(SERVICE + method.name)(iter([b""]))
             with suppress(grpc.RpcError):
-                [*call]
+                list(call)
             is_open = method.name in ("ServerLive", "ServerReady")
             assert call.code().name == ("OK" if is_open else "UNAUTHENTICATED"), method.name
         reflect = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"

@@ -188,3 +188,33 @@ def test_the_drift_window_holds_the_latest_rows(bundle):
     bins = rig.batcher.window.snapshot("root", "1", now=0)["drift_bins", "root", "1", "x"]
     assert (bins[0], bins[-2], np.sum(bins)) == (6, 4, 10)
     assert rig.batcher.window.snapshot("root", "1", now=4000) == {("drift_rows", "root", "1"): [0]}
+
+
+def test_rows_can_stay_out_of_the_drift_window(bundle):
+    rig = Rig(bundle)
+    rig.submit(1, 1)
+    rig.submit(4).rows.observed = False
+    rig.drain()
+    assert rig.batcher.window.snapshot("root", "1", now=0)["drift_rows", "root", "1"] == [2]
+
+
+def test_the_next_batch_runs_while_the_last_one_is_answered(bundle):
+    rig = Rig(bundle, threaded=True)
+    first = rig.submit(4)
+    rig.loop.step()
+    second, seen = rig.submit(9), []
+    first.succeed = lambda *_: seen.append(rig.batcher.queued_rows)
+    rig.loop.step()
+    rig.loop.step()
+    assert (seen, second.outcome) == ([0], [3])
+
+
+def test_a_model_that_returns_the_wrong_count_of_rows_is_a_fault(tmp_path):
+    nodes = [helper.make_node("Slice", ["features", "start", "end"], ["prediction"])]
+    graph = graph_of(nodes, {"start": [0], "end": [1024]}, 1)
+    rig = Rig(publish(tmp_path, "short", SCHEMA, graph=graph), max_batch_rows=2000)
+    rig.predictor.engine.piece_rows = 2000
+    job = rig.submit(*[1] * 1030)
+    rig.drain()
+    assert isinstance(job.outcome, ModelFault)
+    assert str(job.outcome) == "the model returned 1,024 values for 1,030 rows"

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from mlpserve.cli.describing import say
 from mlpserve.cli.serve import takes_settings
 from mlpserve.cli.train import train_and_tell
 from mlpserve.examples import Example, example_rows
@@ -28,6 +27,7 @@ def command(
     ] = False,
 ) -> None:
     """Train a model on a simulated wind farm, serve it, and print calls to paste."""
+    from mlpserve.cli.describing import say
     from mlpserve.runtime.launch import preflight, serve
 
     store = Store(settings.models)
@@ -42,6 +42,7 @@ def command(
 
 
 def _train(store: Store) -> None:
+    from mlpserve.cli.describing import say
     from mlpserve_training.demo import write_wind_table
 
     table = store.folder(NAME) / "simulated.csv"

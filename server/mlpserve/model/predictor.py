@@ -1,12 +1,16 @@
 """A bundle that is loaded, warm and shown to give the answers it gave when it was made."""
 
 import sys
+from functools import partial
 
 import numpy as np
 
-from mlpserve.errors import InvalidBundle, InvalidInput, ModelFault
+from mlpserve.errors import DeviceUnavailable, InvalidBundle, InvalidInput, ModelFault
+from mlpserve.model import devices, placement
+from mlpserve.model.binding import BoundEngine
 from mlpserve.model.bundle import GRAPH, Bundle
 from mlpserve.model.engine import Engine
+from mlpserve.model.placement import Device, Workload
 from mlpserve.prediction import Prediction
 from mlpserve.schema import Matrix
 from mlpserve.validator import Rows, Validator
@@ -16,25 +20,42 @@ _TOLERANCE = 1e-4
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle, device: str = "cpu", max_rows: int = sys.maxsize) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: str = "cpu",
+        max_rows: int = sys.maxsize,
+        load: Workload | None = None,
+    ) -> None:
         """Raises `InvalidBundle`, or `DeviceUnavailable` for a GPU that cannot run the model."""
-        manifest = bundle.manifest
+        placement.check_request(device)
         self.bundle = bundle
-        self.schema = manifest.model_schema
+        self.schema = bundle.manifest.model_schema
         self.validator = Validator(self.schema, max_rows)
         try:
-            encoded = Validator(self.schema).rows(manifest.checks.rows).matrix
+            encoded = Validator(self.schema).rows(bundle.manifest.checks.rows).matrix
         except InvalidInput as error:
             raise InvalidBundle(f"{bundle.path}: its check rows are not valid: {error}") from None
+        self._check_rows, graph = self.schema.graph_input(encoded), bundle.read(GRAPH)
         try:
-            sample = self.schema.graph_input(encoded)
-            self.engine = Engine(bundle.read(GRAPH), manifest.outputs, sample, device)
-            agrees = reproduces(self.run(encoded), np.array(manifest.checks.expected))
+            self.engine = Engine(graph, bundle.manifest.outputs, self._check_rows)
+            self.check(self.engine)
         except (ModelFault, ValueError) as error:
             raise InvalidBundle(f"{bundle.path}: {error}") from None
-        if not agrees:
-            place = self.engine.device.name
-            raise InvalidBundle(f"{bundle.path}: its check rows give other answers on {place}")
+        self.device = Device("cpu", placement.ASKED_FOR)
+        if device != "cpu":
+            try:
+                self._try_gpu(graph, device, load or Workload())
+            except DeviceUnavailable as error:
+                if device != "auto":
+                    raise
+                self.device = Device("cpu", str(error))
+
+    def check(self, engine: Engine) -> None:
+        """Raises `ModelFault` unless the bundle's check rows give their recorded answers."""
+        expected = np.array(self.bundle.manifest.checks.expected)
+        if not reproduces(engine.run(self._check_rows), expected):
+            raise ModelFault("its check rows give other answers than when it was made")
 
     def run(self, encoded: Matrix) -> Matrix:
         """An encoded matrix to `[outputs, rows]`."""
@@ -46,8 +67,22 @@ class Predictor:
     def answer(self, rows: Rows, values: Matrix) -> Prediction:
         """Put the outputs for `rows` together with their warnings."""
         unusual = self.validator.unusual(rows.matrix)
-        warnings = self.validator.warnings(rows, unusual) if unusual.any() else ()
+        warnings = self.validator.warnings(rows, unusual) if np.count_nonzero(unusual) else ()
         return Prediction(self.bundle.version, values, warnings)
+
+    def _try_gpu(self, graph: bytes, request: str, load: Workload) -> None:
+        devices.require_cuda()
+        index = placement.gpu_for(request, load.worker, devices.gpu_count())
+        session = partial(devices.cuda_session, index=index, memory_mb=load.gpu_memory_mb)
+        try:
+            gpu = BoundEngine(graph, self.bundle.manifest.outputs, self._check_rows, session, index)
+            self.check(gpu)
+            timings = self.engine.measure(load.batch_rows), gpu.measure(load.batch_rows)
+        except ModelFault as error:
+            raise DeviceUnavailable(f"on cuda:{index}, {error}") from None
+        self.device = placement.choose(request, index, load, *timings)
+        if self.device.name != "cpu":
+            self.engine = gpu
 
 
 def reproduces(values: Matrix, expected: Matrix) -> bool:

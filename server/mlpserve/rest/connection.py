@@ -112,7 +112,7 @@ class Connection(HttpToolsProtocol):
             return self._decline_upgrade(piece[stopped.args[0] :])
 
     def _decline_upgrade(self, rest: bytes) -> None:
-        """The parser skips the body after an offer to upgrade, so it gets the head again without."""
+        """The parser skips the body of an offer to upgrade, so it gets the head again without."""
         lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
         if len(lines) == len(self.headers):  # CONNECT
             return self._refuse(400, _NOT_HTTP)

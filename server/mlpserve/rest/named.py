@@ -16,23 +16,15 @@ from mlpserve.validator import Rows, Validator
 
 def decode_predict(body: bytes, served: Served) -> Decoded:
     request, validator = parse(body, served)[0], served.validator
-    if "inputs" in request:
-        if "instances" in request:
-            raise InvalidInput('give "instances" or "inputs", not both')
-        return _columns(request["inputs"], validator), _encode_outputs, None
-    rows = request.get("instances")
-    if type(rows) is not list:
-        raise InvalidInput('the body needs "instances": a list with one object for each row')
-    if rows and type(rows[0]) is dict and MATRIX in rows[0] and _is_matrix(rows[0], validator):
-        # The SavedModel's one input, by name.
-        rows = [row[MATRIX] if _is_matrix(row, validator) else row for row in rows]
-    try:
-        return validator.rows(rows), _encode_predictions, None
-    except InvalidInput:
-        if not (rows and type(rows[0]) is dict and list in map(type, rows[0].values())):
-            raise
-    rows = [{k: _single(v) for k, v in row.items()} if type(row) is dict else row for row in rows]
-    return validator.rows(rows), _encode_predictions, None
+    if "inputs" not in request:
+        rows, encode = _instances(request.get("instances"), validator), _encode_predictions
+    elif "instances" in request:
+        raise InvalidInput('give "instances" or "inputs", not both')
+    else:
+        rows, encode = _columns(request["inputs"], validator), _encode_outputs
+    if "drift" in request:
+        rows.observed = request["drift"] is not False
+    return rows, encode, None
 
 
 def decode_regress(body: bytes, served: Served) -> Decoded:
@@ -47,6 +39,22 @@ def decode_regress(body: bytes, served: Served) -> Decoded:
             raise InvalidInput(f'row {row}: {quote(min(shared))} is also in "context"')
     rows = [{key: _single(value) for key, value in (context | one).items()} for one in examples]
     return served.validator.rows(rows), _encode_results, None
+
+
+def _instances(rows: Any, validator: Validator) -> Rows:
+    if type(rows) is not list:
+        raise InvalidInput('the body needs "instances": a list with one object for each row')
+    try:
+        return validator.rows(rows)
+    except InvalidInput:
+        if not (rows and type(rows[0]) is dict and list in map(type, rows[0].values())):
+            raise
+    # TF Serving's other forms: the SavedModel's one input by name, or each value in a list.
+    if _is_matrix(rows[0], validator):
+        return validator.rows([row[MATRIX] if _is_matrix(row, validator) else row for row in rows])
+    return validator.rows(
+        [{k: _single(v) for k, v in row.items()} if type(row) is dict else row for row in rows]
+    )
 
 
 def _is_matrix(value: Any, validator: Validator) -> bool:

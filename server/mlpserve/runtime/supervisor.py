@@ -52,7 +52,7 @@ class Supervisor:
         self._scrapes: asyncio.Queue[_Worker] = asyncio.Queue()
 
     async def run(self, listening: Listening) -> None:
-        slots = asyncio.gather(*(self._keep_filled() for _ in range(self._count)))
+        slots = asyncio.gather(*(self._keep_filled(slot) for slot in range(self._count)))
         chores = [asyncio.create_task(chore()) for chore in (self._answer_scrapes, self._heartbeat)]
         asked: asyncio.Future[Any] = asyncio.ensure_future(self._stop.asked.wait())
         try:
@@ -74,10 +74,10 @@ class Supervisor:
             for chore in chores:
                 chore.cancel()
 
-    async def _keep_filled(self) -> None:
+    async def _keep_filled(self, slot: int) -> None:
         pause = 0.0
         while not self._stop.asked.is_set():
-            worker = await self._spawn()
+            worker = await self._spawn(slot)
             failure = await self._attend(worker)
             code = await worker.process.wait()
             self._workers.remove(worker)
@@ -93,7 +93,7 @@ class Supervisor:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.asked.wait(), pause)
 
-    async def _spawn(self) -> _Worker:
+    async def _spawn(self, slot: int) -> _Worker:
         # A new interpreter, never a fork: onnxruntime's sessions and gRPC's threads survive none.
         ours, theirs = socket.socketpair()
         with theirs:
@@ -103,7 +103,7 @@ class Supervisor:
             )
         worker = _Worker(process, await Link.over(ours))
         self._workers.add(worker)
-        worker.link.send("start", (self._settings, self._keys))
+        worker.link.send("start", (self._settings, self._keys, slot))
         if self._stop.asked.is_set():
             worker.signal(signal.SIGTERM)
         return worker

@@ -33,7 +33,9 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     rest, rpc = HttpListener(service, app), GrpcListener(settings, handlers)
     if settings.frontend == "h2corn":  # an optional extra, chosen at run time
         rpc = import_module("mlpserve.runtime.h2").H2Listener(service, app, handlers)
-    listening(await rest.start(shared), await rpc.start(shared))
+    bound = {"http_port": await rest.start(shared), "grpc_port": await rpc.start(shared)}
+    service.settings = settings.model_copy(update=bound)
+    listening(*bound.values())
     # Requests make few cycles. Left alone, the collector would walk every imported module for them.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -73,7 +75,7 @@ async def _supervised(end: socket.socket) -> int:
                 scrapes.popleft().set_result(message[1])
         stop.now()  # the supervisor has died, and no worker outlives it
 
-    service = Service(settings, keys, gather)
+    service = Service(settings, keys, gather, worker=start[2])
     listener = asyncio.create_task(listen())
     try:
         await work(service, stop, lambda *_: link.send("listening"), shared=True)

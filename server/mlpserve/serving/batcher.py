@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from mlpserve.errors import DeadlineExceeded, MlpserveError, ModelFault, Overloaded
+from mlpserve.errors import DeadlineExceeded, DeviceFault, MlpserveError, ModelFault, Overloaded
 from mlpserve.model.predictor import Predictor
 from mlpserve.prediction import Prediction
 from mlpserve.schema import Matrix
@@ -38,6 +38,17 @@ class Job(Protocol):
     def abandoned(self) -> bool: ...
     def succeed(self, prediction: Prediction, now: float) -> None: ...
     def fail(self, error: Exception) -> None: ...
+
+
+@dataclass(slots=True)
+class _Batch:
+    jobs: list[Job]
+    encoded: Matrix
+    bulk: bool  # its jobs are pieces of larger requests
+    observed: bool  # all of its rows count towards drift
+
+
+_Result = tuple[Matrix, dict[Job, ModelFault], float]  # outputs, failed jobs, seconds
 
 
 class _Lane:
@@ -68,10 +79,8 @@ class Batcher:
         self._bulk_is_next = False
         self._busy = False  # a flush is scheduled, or a batch is running
         self._timer: asyncio.TimerHandle | None = None
-        # Its thread starts with the first long batch, and ends when the batcher is dropped.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="engine")
         self._on_thread = False
-        bundle = predictor.bundle
+        bundle, self._width = predictor.bundle, len(predictor.schema.features)
         self.window = Window(bundle.manifest, settings.drift_rows)
         (
             self._queue_seconds,
@@ -131,29 +140,41 @@ class Batcher:
 
     def _flush(self) -> None:
         self._timer = None
-        now = self._clock()
-        jobs, count = self._take(now)
-        if not jobs:
-            self._next()
-            return
-        observe(self._queue_seconds, SECONDS, now - jobs[0].arrived)
-        buffers: list[Any] = [job.rows.data for job in jobs]
-        data = buffers[0] if len(jobs) == 1 else b"".join(buffers)
-        encoded = np.frombuffer(data).reshape(count, -1)
-        if self._predictor.engine.seconds(count) < INLINE_SECONDS:
-            self._finish(jobs, encoded, lambda: self._compute(jobs, encoded))
-        else:
-            self._on_thread = True
-            running = self._thread.submit(self._compute, jobs, encoded)
-            finish = partial(self._finish, jobs, encoded, running.result)
-            running.add_done_callback(lambda _: self._loop.call_soon_threadsafe(finish))
+        batch = self._take()
+        if batch and self._is_long(len(batch.encoded)):
+            return self._hand_over(batch)
+        if batch:
+            self._finish(batch, self._compute)
+        return self._next()
 
-    def _take(self, now: float) -> tuple[list[Job], int]:
+    def _is_long(self, rows: int) -> bool:
+        engine = self._predictor.engine
+        return engine.on_gpu or engine.seconds(rows) >= INLINE_SECONDS
+
+    def _hand_over(self, batch: _Batch) -> None:
+        self._on_thread = True
+        running = self._predictor.engine.thread.submit(self._compute, batch)
+        collect = partial(self._collect, batch, running)
+        running.add_done_callback(lambda _: self._loop.call_soon_threadsafe(collect))
+
+    def _collect(self, batch: _Batch, running: Future[_Result]) -> None:
+        self._on_thread = False
+        # The next batch has gathered meanwhile, and runs while this one's replies are written.
+        if self._is_long(min(self.queued_rows, self._max_rows)) and (following := self._take()):
+            self._hand_over(following)
+        self._finish(batch, lambda _: running.result())
+        if not self._on_thread:
+            self._next()
+
+    def _take(self) -> _Batch | None:
+        now = self._clock()
         self._bulk_is_next = bool(self._bulk.jobs) and not (self._bulk_is_next and self._small.jobs)
         lane = self._bulk if self._bulk_is_next else self._small
         waiting, room = lane.jobs, self._max_rows
-        jobs = []
-        while waiting and (count := waiting[0].rows.count) <= room:
+        jobs: list[Job] = []
+        buffers: list[Any] = []
+        observed = True
+        while waiting and (count := (rows := waiting[0].rows).count) <= room:
             job = waiting.popleft()
             lane.rows -= count
             if job.abandoned():
@@ -162,52 +183,62 @@ class Batcher:
                 job.fail(DeadlineExceeded("the deadline passed while the request was queued"))
             else:
                 jobs.append(job)
+                buffers.append(rows.data)
                 room -= count
-        return jobs, self._max_rows - room
+                if not rows.observed:
+                    observed = False
+        if not jobs:
+            return None
+        observe(self._queue_seconds, SECONDS, now - jobs[0].arrived)
+        data = buffers[0] if len(jobs) == 1 else b"".join(buffers)
+        shape = (self._max_rows - room, self._width)
+        return _Batch(jobs, np.ndarray(shape, np.float64, data), self._bulk_is_next, observed)
 
-    def _compute(self, jobs: list[Job], encoded: Matrix) -> "_Result":
+    def _compute(self, batch: _Batch) -> _Result:
         started = self._clock()
-        faults: dict[int, ModelFault] = {}
+        faults: dict[Job, ModelFault] = {}
         try:
-            values = self._predictor.run(encoded)
-        except ModelFault as error:
-            if not error.details:
-                raise
+            values = self._predictor.run(batch.encoded)
+        except DeviceFault:
+            raise
+        except ModelFault:
             # Some row upset the model. Each request runs alone, so that only its sender fails.
             parts = []
-            for index, job in enumerate(jobs):
+            for job in batch.jobs:
                 try:
                     parts.append(self._predictor.run(job.rows.matrix))
                 except ModelFault as own:
-                    faults[index] = own
+                    faults[job] = own
                     outputs = len(self._predictor.bundle.manifest.outputs)
                     parts.append(np.full((outputs, job.rows.count), np.nan))
             values = np.hstack(parts)
         return values, faults, self._clock() - started
 
-    def _finish(self, jobs: list[Job], encoded: Matrix, result: Callable[[], "_Result"]) -> None:
-        self._on_thread = False
+    def _finish(self, batch: _Batch, compute: Callable[[_Batch], _Result]) -> None:
+        jobs, encoded = batch.jobs, batch.encoded
         answered = 0
         try:
-            values, faults, seconds = result()
+            values, faults, seconds = compute(batch)
             now = self._clock()
             observe(self._engine_seconds, SECONDS, seconds)
             observe(self._batch_rows, ROWS, len(encoded))
-            self.window.add(encoded, values[0], now)
+            if batch.observed:
+                self.window.add(encoded, values[0], now)
+            else:
+                kept = np.repeat([j.rows.observed for j in jobs], [j.rows.count for j in jobs])
+                self.window.add(encoded[kept], values[0, kept], now)
             validator, version = self._predictor.validator, self._predictor.bundle.version
-            unusual = validator.unusual(encoded)
-            warned = np.count_nonzero(unusual)
-            self._warnings[0] += int(warned)
+            unusual, flagged = validator.unusual(encoded), None
+            if warned := np.count_nonzero(unusual):
+                self._warnings[0] += int(warned)
+                # A piece's warnings are worded later, for the whole request.
+                flagged = None if batch.bulk else unusual.any(axis=1).tolist()
             self._faults[0] += len(faults)
-            # A piece's warnings are worded later, for the whole request.
-            flagged: Any = (
-                unusual.any(axis=1).tolist() if warned and not self._bulk_is_next else None
-            )
             stop = 0
             for job in jobs:
                 start, stop = stop, stop + job.rows.count
-                if faults and answered in faults:
-                    job.fail(faults[answered])
+                if faults and job in faults:
+                    job.fail(faults[job])
                 elif flagged and True in flagged[start:stop]:
                     warnings = validator.warnings(job.rows, unusual[start:stop])
                     job.succeed(Prediction(version, values[:, start:stop], warnings), now)
@@ -218,15 +249,11 @@ class Batcher:
             self._faults[0] += 1
             for job in jobs[answered:]:
                 job.fail(error)
-        self._next()
 
     def _next(self) -> None:
         self._busy = bool(self._small.jobs or self._bulk.jobs)
         if self._busy:
             self._loop.call_soon(self._flush)
-
-
-_Result = tuple[Matrix, dict[int, ModelFault], float]  # outputs, failed jobs by index, seconds
 
 
 class _Whole:
@@ -260,7 +287,7 @@ class _Whole:
 class _Piece:
     def __init__(self, whole: _Whole, encoded: Matrix) -> None:
         self._whole = whole
-        self.rows = Rows(encoded, len(encoded))
+        self.rows = Rows(encoded, len(encoded), observed=whole.job.rows.observed)
         self.arrived, self.deadline = whole.job.arrived, whole.job.deadline
 
     def abandoned(self) -> bool:

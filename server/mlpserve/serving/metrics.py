@@ -50,6 +50,7 @@ FAMILIES = {
     "model_loaded": Family(
         "gauge", (*_VERSION, "role", "device"), "Workers that hold a version, and on what device."
     ),
+    "device_faulty": Family("gauge", _VERSION, "Workers whose GPU failed its latest batch."),
     "drift_rows": Family("gauge", _VERSION, "Rows in the drift window."),
     "feature_drift": Family(
         "gauge", (*_VERSION, "feature"), "A feature's stability index; above 0.25 is drift."

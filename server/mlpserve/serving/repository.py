@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from mlpserve.errors import (
@@ -15,6 +15,7 @@ from mlpserve.errors import (
     Unavailable,
     quote,
 )
+from mlpserve.model.placement import Workload
 from mlpserve.model.predictor import Predictor
 from mlpserve.model.store import VERSION, Store
 from mlpserve.serving.batcher import Batcher
@@ -45,6 +46,17 @@ class Served:
             )
             for transport in TRANSPORTS
         }
+        self._probe: Future[None] | None = None
+
+    @property
+    def fault(self) -> str | None:
+        return self.predictor.engine.fault
+
+    def probe(self) -> None:
+        """Try a failing device again: while it fails readiness, no request comes to do so."""
+        if self.fault and (self._probe is None or self._probe.done()):
+            engine = self.predictor.engine
+            self._probe = engine.thread.submit(self.predictor.check, engine)
 
 
 @dataclass(frozen=True)
@@ -81,8 +93,10 @@ class Entry:
 class Repository:
     """Disk and loading work runs on one thread of its own; the state changes only on the loop."""
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, worker: int = 0) -> None:
         self._settings, self._metrics = settings, metrics
+        rows = min(settings.max_batch_rows, settings.max_request_rows)
+        self._workload = Workload(rows, worker=worker, gpu_memory_mb=settings.gpu_memory_mb)
         self._store = Store(settings.models)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="loader")
         self._lock = asyncio.Lock()
@@ -148,6 +162,8 @@ class Repository:
             if seen.fault and seen.fault != entry.listing.fault:
                 log("live version unknown", logging.ERROR, model=name, reason=seen.fault)
             entry.listing = remember(entry.listing, seen, now - self._settings.forget_after)
+            for served in entry.loaded.values():
+                served.probe()
             async with self._lock:
                 await self._reload_changed(name, entry, stamps)
                 await self._route(name, entry)
@@ -188,7 +204,7 @@ class Repository:
                 break
             live = entry.loaded.get(str(version)) or await self._load(name, entry, version)
         trial = listing.live.canary if listing.live and live else None
-        if trial and trial.version not in entry.refused:
+        if trial and trial.version in listing.versions and trial.version not in entry.refused:
             loaded = entry.loaded.get(str(trial.version))
             canary = loaded or await self._load(name, entry, trial.version)
         entry.live, entry.canary = live, canary
@@ -227,8 +243,9 @@ class Repository:
         if predictor is None:
             log("refused", logging.ERROR, **labels, reason=str(attempt.refusal))
             return None
-        device = predictor.engine.device
-        log("loaded", logging.INFO, **labels, device=device.name, reason=device.reason)
+        device = predictor.device
+        timings = {"cpu_ms": device.cpu_ms, "cuda_ms": device.cuda_ms} if device.timed_rows else {}
+        log("loaded", logging.INFO, **labels, device=device.name, reason=device.reason, **timings)
         self._unloaded.pop((name, str(version)), None)
         batcher = Batcher(predictor, self._settings, self._metrics, asyncio.get_running_loop())
         entry.loaded[str(version)] = served = Served(predictor, batcher, self._metrics)
@@ -239,7 +256,9 @@ class Repository:
         predictor, refusal = None, None
         try:
             bundle = self._store.open(name, version)
-            predictor = Predictor(bundle, settings.device, settings.max_request_rows)
+            predictor = Predictor(
+                bundle, settings.device, settings.max_request_rows, self._workload
+            )
         except MlpserveError as error:
             refusal = type(error)(str(error))  # without the traceback, which holds the graph
         except Exception as error:

@@ -125,6 +125,7 @@ class Service:
         settings: Settings,
         keys: Keys,
         gather: Callable[[], Awaitable[Snapshot]] | None = None,
+        worker: int = 0,
     ) -> None:
         """`gather` sums every worker's `snapshot`; without it, this worker is the only one."""
         self.settings, self.keys, self._gather = settings, keys, gather
@@ -132,13 +133,14 @@ class Service:
         self.metrics = Metrics()
         self.intake = Intake(settings.max_request_bytes)
         self.failures = logs.FailureLog()
-        self.repository = Repository(settings, self.metrics)
+        self.repository = Repository(settings, self.metrics, worker)
         self.draining = False
         self._decoding = asyncio.Lock()  # parsed JSON is many times its size: one at a time
 
     @property
     def ready(self) -> bool:
-        return not self.draining and any(entry.live for entry in self.repository.entries.values())
+        entries = self.repository.entries.values()
+        return not self.draining and any(entry.live and not entry.live.fault for entry in entries)
 
     def begin(self, call: Call, served: Served, decode: Decode, payload: Any) -> None:
         """Validate a request and queue it. Whatever happens goes to the call's caller."""
@@ -174,8 +176,9 @@ class Service:
         snapshot = self.metrics.snapshot() | {("workers",): [1.0]} | _memory()
         for entry in self.repository.entries.values():
             for served in entry.loaded.values():
-                labels, device = (served.name, served.version), served.predictor.engine.device
+                labels, device = (served.name, served.version), served.predictor.device
                 snapshot[("queue_rows", *labels)] = [served.batcher.queued_rows]
+                snapshot[("device_faulty", *labels)] = [int(bool(served.fault))]
                 snapshot[("model_loaded", *labels, entry.role(served), device.name)] = [1]
                 snapshot |= served.batcher.window.snapshot(*labels, monotonic())
         return snapshot

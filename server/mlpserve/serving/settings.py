@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from mlpserve.errors import InvalidInput
+from mlpserve.model.placement import GPU_MEMORY_MB
 from mlpserve.schema import Frozen
 
 API_KEYS_VARIABLE = "MLPSERVE_API_KEYS"  # not a flag, which every user of the machine could read
@@ -21,6 +22,11 @@ class Settings(Frozen):
     grpc_port: int = Field(8001, ge=0, le=65535, description="The gRPC port; 0 takes a free one.")
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:[0-9]{1,3})?)$", description="auto, cpu, cuda or cuda:N."
+    )
+    gpu_memory_mb: int = Field(
+        GPU_MEMORY_MB,
+        ge=16,
+        description="The most GPU memory in MiB for one version in one worker.",
     )
     workers: str = Field(
         "1",
