@@ -53,10 +53,6 @@ def test_fields_and_a_working_example_before_and_after_a_reload(server, store, v
     unlock(page)
     reply, fields = try_out(page)
     assert reply == {"model_version": "1", "predictions": [70], "lower": [69], "upper": [71]}
-        path="/tmp/clients/a.png",
-        clip={"x": 0, "y": 0, "width": 1280, "height": 1800},
-        full_page=True,
-    )
     for text in ("speed", "[0, 100]", "Trained on 0 to 25", "West end", "ISO 8601"):
         expect(fields).to_contain_text(text, use_inner_text=True)
 
