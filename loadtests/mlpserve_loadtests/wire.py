@@ -1,8 +1,9 @@
 """A caller's side of each dialect: rows to a request, and a reply to its first output."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 import orjson
@@ -16,10 +17,12 @@ from mlpserve_proto.inference_pb2 import (
     ModelStreamInferResponse,
 )
 
+Dialect = Literal["named", "json", "binary", "grpc", "stream"]
+
 SERVICE = "/inference.GRPCInferenceService"
 LENGTH_HEADER = "Inference-Header-Content-Length"
 # What the readers raise for a reply that is not in their dialect.
-MALFORMED = (ValueError, LookupError, TypeError, DecodeError)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, DecodeError)
 
 _JSON = {"Content-Type": "application/json"}
 _HEAD_BYTES = 4096
@@ -38,8 +41,9 @@ class Request(NamedTuple):
     headers: Mapping[str, str]
 
 
-class Refused(Exception):
-    """A stream's reply holds an error."""
+class Answer(NamedTuple):
+    values: list[float]
+    version: str | None
 
 
 def named_request(rows: Sequence[Mapping[str, object]]) -> Request:
@@ -70,6 +74,11 @@ def grpc_request(model: str, version: str, inputs: Iterable[Input], id: str = ""
     return Request(request.SerializeToString(), {})
 
 
+def infer_path(dialect: Dialect, model: str, version: str = "") -> str:
+    place = quote(model, safe="") + (f"/versions/{quote(version, safe='')}" if version else "")
+    return f"/v1/models/{place}:predict" if dialect == "named" else f"/v2/models/{place}/infer"
+
+
 def http_request(path: str, host: str, request: Request) -> bytes:
     """The whole of a POST, as HTTP/1.1 sends it."""
     headers = {"Host": host, **request.headers, "Content-Length": len(request.body)}
@@ -77,17 +86,19 @@ def http_request(path: str, host: str, request: Request) -> bytes:
     return f"POST {path} HTTP/1.1\r\n{lines}\r\n".encode() + request.body
 
 
-def read_named(body: bytes) -> list[float]:
-    values: list[float] = orjson.loads(body)["predictions"]
-    return values
+def read_named(body: bytes) -> Answer:
+    reply = orjson.loads(body)
+    return Answer(reply["predictions"], reply.get("model_version"))
 
 
-def read_json(body: bytes) -> list[float]:
-    values: list[float] = orjson.loads(body)["outputs"][0]["data"]
-    return np.ravel(values).tolist() if values and type(values[0]) is list else values
+def read_json(body: bytes) -> Answer:
+    reply = orjson.loads(body)
+    values = reply["outputs"][0]["data"]
+    flat = np.ravel(values).tolist() if values and type(values[0]) is list else values
+    return Answer(flat, reply.get("model_version"))
 
 
-def read_binary(body: bytes) -> list[float]:
+def read_binary(body: bytes) -> Answer:
     """Finds the JSON's end by parsing it, since not every server can set the length header."""
     decode = json.JSONDecoder().raw_decode
     try:
@@ -97,25 +108,47 @@ def read_binary(body: bytes) -> list[float]:
     output = reply["outputs"][0]
     if "data" in output:
         return read_json(body[:end])
-    return _numbers(body[end : end + output["parameters"]["binary_data_size"]], output["datatype"])
+    raw = body[end : end + output["parameters"]["binary_data_size"]]
+    return Answer(_numbers(raw, output["datatype"]), reply.get("model_version"))
 
 
-def read_grpc(payload: bytes) -> list[float]:
-    return first_output(ModelInferResponse.FromString(payload))
+def read_grpc(payload: bytes) -> Answer:
+    return _first_output(ModelInferResponse.FromString(payload))
 
 
-def read_streamed(payload: bytes) -> list[float]:
+def read_streamed(payload: bytes) -> Answer:
     reply = ModelStreamInferResponse.FromString(payload)
     if reply.error_message:
-        raise Refused(reply.error_message)
-    return first_output(reply.infer_response)
+        raise ValueError(reply.error_message)
+    return _first_output(reply.infer_response)
 
 
-def first_output(reply: ModelInferResponse) -> list[float]:
-    output = reply.outputs[0]
-    if raw := reply.raw_output_contents:
-        return _numbers(raw[0], output.datatype)
-    return [*output.contents.ListFields()[0][1]]
+READERS: dict[Dialect, Callable[[bytes], Answer]] = {
+    "named": read_named,
+    "json": read_json,
+    "binary": read_binary,
+    "grpc": read_grpc,
+    "stream": read_streamed,
+}
+
+
+def error_text(body: bytes) -> str:
+    """What a refusal over REST says."""
+    try:
+        return printable(str(orjson.loads(body)["error"]))
+    except MALFORMED:
+        return printable(body[:_HEAD_BYTES].decode(errors="replace"))
+
+
+def printable(text: str) -> str:
+    """A server's words, short and on one line, with nothing that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in text[:300]).strip()
+
+
+def _first_output(reply: ModelInferResponse) -> Answer:
+    output, raw = reply.outputs[0], reply.raw_output_contents
+    values = _numbers(raw[0], output.datatype) if raw else [*output.contents.ListFields()[0][1]]
+    return Answer(values, reply.model_version)
 
 
 def _numbers(raw: bytes, datatype: str) -> list[float]:

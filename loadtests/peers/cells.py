@@ -1,9 +1,8 @@
 """The loads, and the servers that are measured under each."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Dialect = Literal["named", "json", "binary", "grpc", "stream"]
+from mlpserve_loadtests.wire import Dialect
 
 OURS = ("mlpserve", "mlpserve-h2corn", "mlpserve-unbatched")
 PEERS = ("triton", "mosec", "mlserver", "litserve", "fastapi")

@@ -10,6 +10,7 @@ from .cells import CELLS, EMPTY, LAUNCH, PEERS, TRAINED, Cell
 Runs = dict[str, list[dict[str, float]]]
 
 GENERATOR_LIMIT = 0.9  # of its core
+DISTURBED = 0.15  # of the server's core, taken by other programs
 MEMORY_MB = 150
 
 

@@ -16,10 +16,10 @@ from typing import Self
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from mlpserve_loadtests.wire import Request
+from mlpserve_loadtests.wire import Dialect, Request
 
 from . import recipes, workload
-from .cells import EMPTY, TRAINED, Cell, Dialect, spoken
+from .cells import EMPTY, TRAINED, Cell, spoken
 from .recipes import Settings, Site
 
 _START_SECONDS = 90
@@ -33,7 +33,8 @@ class Server:
     """A process group, pinned to one core."""
 
     def __init__(self, name: str, settings: Settings, site: Site, core: int) -> None:
-        self.name, self.site = name, site
+        self.name, self.site, self._core = name, site, core
+        self.pace: dict[str, float] = {}  # gRPC calls a second in each cell's latest run
         command, env = recipes.launcher(name, settings, site)
         policy = ["chrt", "--batch", "0"] if settings.get("sched_batch") else []
         with (site.folder / "log").open("w") as log:
@@ -58,9 +59,11 @@ class Server:
                     raise ConnectionError
                 return time.perf_counter() - self._started
             time.sleep(0.005)
-        raise Failed(
-            f"{self.name} did not start:\n{(self.site.folder / 'log').read_text()[-3000:]}"
-        )
+        raise self.failure("did not start")
+
+    def failure(self, what: str) -> Failed:
+        log = (self.site.folder / "log").read_text(errors="replace")[-3000:]
+        return Failed(f"{self.name} {what}; its log ends:\n{log}")
 
     def batches(self) -> tuple[float, float]:
         """mlpserve's rows and calls of the model so far."""
@@ -76,11 +79,16 @@ class Server:
         """Resident memory, summed over its processes."""
         return float(sum(process.memory_info().rss for process in self._family())) / 1e6
 
+    def others_seconds(self) -> float:
+        """Grows by the time that other programs run on its core."""
+        core = psutil.cpu_times(percpu=True)[self._core]
+        return float(core.user + core.nice + core.system) - self._cpu_seconds()
+
     def settle(self) -> None:
         """Let it finish the requests that a generator left behind."""
-        family, used = self._family(), -1.0
+        used = -1.0
         for _ in range(100):
-            before, used = used, sum(sum(process.cpu_times()[:2]) for process in family)
+            before, used = used, self._cpu_seconds()
             if used == before:
                 return
             time.sleep(0.03)
@@ -98,6 +106,12 @@ class Server:
             self._process.wait(max(0, deadline - time.monotonic()))
         self.signal(signal.SIGKILL)
         self._process.wait()
+
+    def _cpu_seconds(self) -> float:
+        with suppress(psutil.NoSuchProcess):
+            if self._process.poll() is None:
+                return float(sum(sum(process.cpu_times()[:2]) for process in self._family()))
+        raise self.failure("lost a process")
 
     def _family(self) -> list[psutil.Process]:
         parent = psutil.Process(self._process.pid)

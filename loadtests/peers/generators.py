@@ -16,7 +16,7 @@ from mlpserve_loadtests import wire
 
 from . import recipes
 from .cells import Cell
-from .fleet import Failed, Server
+from .fleet import Server
 from .workload import Workload
 
 Run = dict[str, float]
@@ -34,7 +34,7 @@ def load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes
     else:
         run = _h2load(server, cell, work, seconds, reply_bytes)
     if run["errors"]:
-        raise Failed(f"{server.name} failed requests in {cell.name}: {run}")
+        raise server.failure(f"failed {run['errors']} requests in {cell.name}")
     return run | {"generator_cpu": (_children_cpu() - before) / run["seconds"]}
 
 
@@ -68,25 +68,28 @@ def _h2load(server: Server, cell: Cell, work: Workload, seconds: float, reply_by
     body.write_bytes(b"".join(_FRAME.pack(0, len(one.body)) + one.body for one in sent))
     log.unlink(missing_ok=True)
     method = "ModelStreamInfer" if streaming else "ModelInfer"
-    command = ["h2load", "-c4", f"-m{cell.in_flight // 4}", f"-D{round(seconds * 1000)}ms"]
+    # A count of calls, not a time: Triton can crash when a client leaves with calls in flight.
+    first = cell.in_flight * (1 if streaming else 8)
+    calls = max(first, round(server.pace.get(cell.name, 0) * seconds / 4) * 4)
+    command = ["h2load", "-c4", f"-m{cell.in_flight // 4}", f"-n{calls}", "-N10s"]
     command += ["-d", str(body), f"--log-file={log}"]
     command += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
     command += [f"http://127.0.0.1:{server.site.grpc_port}{wire.SERVICE}/{method}"]
     summary = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    done, failed, received = (
-        int(re.findall(pattern, summary)[-1])
-        for pattern in (r"(\d+) done,", r"(\d+) failed,", r"\((\d+)\) data")
-    )
     # h2load ignores grpc-status, but a failed call has no message, so its bytes are missing.
-    answered = received // (_FRAME.size + reply_bytes)
-    microseconds = [int(line.split()[2]) for line in log.read_text().splitlines()] or [0]
+    answered = int(re.findall(r"\((\d+)\) data", summary)[-1]) // (_FRAME.size + reply_bytes)
+    if answered != calls * messages:
+        return {"errors": abs(calls * messages - answered)}
+    starts, _, microseconds = np.loadtxt(log, unpack=True)
+    elapsed = float((starts + microseconds).max() - starts.min()) / 1e6
+    server.pace[cell.name] = calls / elapsed
     p50, p99 = np.percentile(microseconds, [50, 99]) / 1000
     return {
-        "rate": (answered if streaming else done) / seconds,
+        "rate": answered / elapsed,
         "p50_ms": float(p50),
         "p99_ms": float(p99),
-        "errors": failed + max(0, done * messages - answered),
-        "seconds": seconds,
+        "errors": 0,
+        "seconds": elapsed,
     }
 
 

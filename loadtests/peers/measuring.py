@@ -1,11 +1,13 @@
 """Measuring one cell: its servers take turns, so that each ratio comes from adjacent runs."""
 
 import signal
+import time
 from typing import Any
 
 from . import generators, replies
 from .cells import LAUNCH, OURS, Cell
-from .fleet import Failed, Fleet
+from .comparing import DISTURBED
+from .fleet import Failed, Fleet, Server
 from .generators import Run
 from .recipes import Settings
 
@@ -20,24 +22,32 @@ class Trial:
         self._work = fleet.workload(name, cell)
         with fleet.awake(name, cell, settings) as server:
             self._reply_bytes = replies.check(server, cell, self._work)
+            if not cell.rest:  # sets the pace
+                generators.load(server, cell, self._work, 0, self._reply_bytes)
 
     def run(self, seconds: float) -> Run:
         if self._cell.name == LAUNCH:
             return self._launch()
-        load = self._cell, self._work
         with self._fleet.awake(self._name, self._cell, self._settings) as server:
-            generators.load(server, *load, _WARM_UP, self._reply_bytes)
+            generators.load(server, self._cell, self._work, _WARM_UP, self._reply_bytes)
             server.settle()
-            if self._name not in OURS:
-                run = generators.load(server, *load, seconds, self._reply_bytes)
-            else:
-                rows, calls = server.batches()
-                run = generators.load(server, *load, seconds, self._reply_bytes)
-                rows_after, calls_after = server.batches()
-                run["mean_batch"] = (rows_after - rows) / (calls_after - calls)
-            server.settle()
+            run = self._timed(server, seconds)
+            if run["others_cpu"] > DISTURBED:  # whichever server it is, and whatever its figure
+                run = self._timed(server, seconds)
         if not run["rate"]:
             raise Failed(f"{self._name} answered nothing in {seconds} s of {self._cell.name}")
+        return run
+
+    def _timed(self, server: Server, seconds: float) -> Run:
+        """`others_cpu` is the share of the server's core that other programs took."""
+        before = server.batches() if self._name in OURS else None
+        others, began = server.others_seconds(), time.monotonic()
+        run = generators.load(server, self._cell, self._work, seconds, self._reply_bytes)
+        run["others_cpu"] = max(0, server.others_seconds() - others) / (time.monotonic() - began)
+        if before:
+            rows, calls = server.batches()
+            run["mean_batch"] = (rows - before[0]) / (calls - before[1])
+        server.settle()
         return run
 
     def _launch(self) -> Run:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mlpserve_loadtests import wire
+
 from .cells import EMPTY, PEERS
 from .workload import FEATURES, MODEL
 
@@ -61,10 +63,10 @@ def version(peer: str) -> str:
     return next(pin for pin in pins if pin.startswith(f"{package}=="))
 
 
-def path(server: str, dialect: str) -> str:
+def path(server: str, dialect: wire.Dialect) -> str:
     if server in ("mosec", "litserve", "fastapi"):
         return "/predict"
-    return f"/v1/models/{MODEL}:predict" if dialect == "named" else f"/v2/models/{MODEL}/infer"
+    return wire.infer_path(dialect, MODEL)
 
 
 def launcher(server: str, settings: Settings, site: Site) -> tuple[list[str], dict[str, str]]:

@@ -11,16 +11,9 @@ from mlpserve_loadtests import wire
 
 from . import recipes
 from .cells import EMPTY, Cell
-from .fleet import Failed, Server
+from .fleet import Server
 from .workload import Workload
 
-_READERS = {
-    "named": wire.read_named,
-    "json": wire.read_json,
-    "binary": wire.read_binary,
-    "grpc": wire.read_grpc,
-    "stream": wire.read_streamed,
-}
 _SECONDS = 60
 
 
@@ -30,12 +23,12 @@ def check(server: Server, cell: Cell, work: Workload) -> int:
     try:
         replies = asyncio.run(fetch(server, cell, work))
         if server.name != EMPTY:
-            answers = np.array([*map(_READERS[work.dialect], replies)], float)
+            answers = np.array([wire.READERS[work.dialect](one).values for one in replies], float)
             if answers.shape != work.expected.shape:
                 raise ValueError(f"the answers have the shape {answers.shape}")
             np.testing.assert_allclose(answers, work.expected, rtol=1e-4, atol=1e-4)
-    except (AssertionError, aiohttp.ClientError, grpc.RpcError, wire.Refused, *wire.MALFORMED) as e:
-        raise Failed(f"{server.name} answered wrongly in {cell.name}: {e}") from None
+    except (AssertionError, aiohttp.ClientError, grpc.RpcError, *wire.MALFORMED) as error:
+        raise server.failure(f"answered wrongly in {cell.name}: {error}") from None
     return min(map(len, replies))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from .cells import CELLS, EMPTY, PEERS, spoken
-from .comparing import GENERATOR_LIMIT, Comparison, medians
+from .comparing import DISTURBED, GENERATOR_LIMIT, Comparison, medians
 from .generators import STREAM_MESSAGES
 
 NAMES = {
@@ -24,6 +24,11 @@ _FORMATS = {
     "p50_ms": "{:.3f} ms",
     "launch_seconds": "{:.2f} s",
     "memory_mb": "{:.0f} MB",
+}
+_MARKS = {
+    "†": f"† The load generator used over {GENERATOR_LIMIT:.0%} of its core, so the server may be "
+    "faster than this.",
+    "‡": f"‡ Other programs took over {DISTURBED:.0%} of the server's core; measure it again.",
 }
 _HEADINGS = (
     "Load",
@@ -42,14 +47,13 @@ def table(rows: list[Comparison], results: dict[str, Any]) -> str:
     notes = [
         "The first line of each load is against the fastest peer in it. A ratio is the median of "
         "the interleaved repeats, with their range; above 1 it favours mlpserve.",
-        f"† The load generator used over {GENERATOR_LIMIT:.0%} of its core, so the server may be "
-        "faster than this.",
         "Triton runs its Python backend, the only one in its wheel; its native ONNX backend would "
         "be faster. Triton and MLServer get the named loads' rows in the Open Inference Protocol.",
         f"A stream's rate counts messages, and its latency is that of {STREAM_MESSAGES} of them.",
         *_coverage(results),
     ]
     body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    notes += [note for mark, note in _MARKS.items() if mark in body]
     return body + "\n" + "".join(f"- {note}\n" for note in notes)
 
 
@@ -60,7 +64,7 @@ def details(name: str, measured: dict[str, Any]) -> str:
         found = medians(runs)
         if "rate" in found:
             shown = f"{found['rate']:9,.0f}/s  p50 / p99 {_latency(found)} ms"
-            shown += f"  generator {found['generator_cpu']:.0%}"
+            shown += f"  generator {found['generator_cpu']:.0%}  others {found['others_cpu']:.0%}"
             shown += f"  batch {found['mean_batch']:.1f}" if "mean_batch" in found else ""
         else:
             shown = "  ".join(_figure(found, measure) for measure in found)
@@ -95,7 +99,8 @@ def _line(row: Comparison) -> tuple[str, ...]:
 
 def _figure(found: dict[str, float], measure: str) -> str:
     limited = found.get("generator_cpu", 0) > GENERATOR_LIMIT
-    return _FORMATS[measure].format(found[measure]) + "†" * limited
+    disturbed = found.get("others_cpu", 0) > DISTURBED
+    return _FORMATS[measure].format(found[measure]) + "†" * limited + "‡" * disturbed
 
 
 def _latency(found: dict[str, float]) -> str:

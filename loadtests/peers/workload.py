@@ -15,8 +15,9 @@ from mlpserve.model.seal import seal
 from mlpserve.model.store import Store
 from mlpserve.schema import Number, Schema
 from mlpserve_loadtests import wire
+from mlpserve_loadtests.wire import Dialect
 
-from .cells import TRAINED, Cell, Dialect
+from .cells import TRAINED, Cell
 
 MODEL = "mlp"
 FEATURES = tuple(f"x{index}" for index in range(13))
