@@ -119,9 +119,10 @@ services:
     build: { context: ., dockerfile: deploy/Dockerfile, target: server }
     depends_on:
       server: { condition: service_healthy }
-    command: [bench, "http://server:8000", --model, wind]
+    command: [bench, "http://server:8000", --model, wind, --fail-if, "errors>0%"]
     environment:
       ORT_DISABLE_TELEMETRY: "1"
+      MLPSERVE_API_KEY:
     healthcheck: { disable: true }
 
 volumes:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import yaml
 
 from mlpserve.cli.serve import variable
 from mlpserve.serving.settings import API_KEYS_VARIABLE, Settings
@@ -36,6 +37,10 @@ def output(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def read_yaml(name):
+    return yaml.safe_load((DEPLOY / name).read_text())
 
 
 @cache
