@@ -51,7 +51,8 @@ def proxy(slow):
                 path = self.path.replace("/prefix", "") if "/prefix/" in self.path else "/none"
                 reply = slow.request(self.command, path, dict(self.headers), body=body)
                 status, headers, content = reply.status, dict(reply.headers), reply.data
-            if status is None:
+            if status is None:  # raw bytes, and then the connection ends
+                self.wfile.write(content)
                 self.close_connection = True
                 return
             self.send_response_only(status)
@@ -82,7 +83,8 @@ MANY = np.ones((1024, 3))  # a full batch, which does not wait
 
 
 def test_a_lost_connection_and_a_proxys_502_are_retried(open_client, proxy):
-    proxy.script += [(None, {}, b""), (502, {}, b"<h1>Bad gateway</h1>")]
+    cut_short = b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{"
+    proxy.script += [(None, {}, cut_short), (502, {}, b"<h1>Bad gateway</h1>")]
     assert open_client(proxy.url).predict("numeric", MANY).tolist() == [6] * 1024
     assert proxy.posts == 3
 
@@ -105,6 +107,55 @@ def test_other_failures_are_not_retried(open_client, proxy):
             client.predict("numeric", ROW)
         assert (type(caught.value), proxy.posts) == (kind, posts)
     assert len(proxy.peers) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (b'HTTP/1.0 500 No\r\n\r\n{"error": "ends at close"}', "ends at close"),
+        (
+            b"HTTP/1.1 103 Early\r\n\r\nHTTP/1.1 500 No\r\nTransfer-Encoding: chunked\r\n\r\n"
+            b'9\r\n{"error":\r\n9\r\n"chunks"}\r\n0\r\n\r\n',
+            "chunks",
+        ),
+        (b"SSH-2.0-Other\r\n\r\n", "is not one that this mlpserve can read"),
+        (b"", "cannot reach"),
+    ],
+    ids=["unsized", "chunked", "not-http", "nothing"],
+)
+def test_other_forms_of_reply_and_a_new_connection_after_each(open_client, proxy, reply, message):
+    proxy.script.append((None, {}, reply))
+    client = open_client(proxy.url, retries=0)
+    with pytest.raises(errors.MlpserveError, match=message):
+        client.predict("numeric", MANY)
+    time.sleep(0.05)  # for the close to arrive
+    assert client.predict("numeric", MANY)[0] == 6
+
+
+def test_a_late_reply_is_not_taken_for_the_next_calls(connect, slow):
+    client = connect(slow)
+    client.predict("numeric", MANY)
+    with pytest.raises(errors.DeadlineExceeded):
+        client.predict("numeric", ROW, timeout=0.02)
+    assert client.predict("numeric", MANY * 2).tolist() == [12] * 1024
+
+
+def test_a_forked_process_has_its_own_connection(proxy, slow):
+    script = f"""
+import os, mlpserve
+for url in {proxy.url, f"grpc://{slow.grpc}"}:
+    client = mlpserve.Client(url)
+    def show(value): print(client.predict("numeric", [[value] * 3] * 1024)[0], flush=True)
+    show(1)
+    if not os.fork():
+        show(2)
+        os._exit(0)
+    os.wait()
+    show(1.5)
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.stdout.split() == ["6.0", "12.0", "9.0"] * 2, run.stderr
+    assert len(proxy.peers) == 2
 
 
 def test_pieces_shrink_to_a_proxys_limit(open_client, proxy):
@@ -226,7 +277,7 @@ def test_mistakes_in_making_a_client(url, options, message):
 def test_only_the_transport_in_use_is_imported(slow):
     script = f"""
 import sys, mlpserve
-heavy = "aiohttp fastapi grpc onnx onnxruntime pandas polars tensorflow urllib3".split()
+heavy = "aiohttp fastapi grpc httptools onnx onnxruntime pandas polars tensorflow".split()
 def show(): print(*(name for name in heavy if name in sys.modules), end=";")
 mlpserve.Client, mlpserve.AsyncClient
 show()
@@ -236,4 +287,4 @@ for url in {slow.rest, f"grpc://{slow.grpc}"}:
     show()
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert run.stdout == ";urllib3;grpc urllib3;", run.stderr
+    assert run.stdout == ";httptools;grpc httptools;", run.stderr

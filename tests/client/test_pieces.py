@@ -70,6 +70,27 @@ def test_one_version_answers_every_piece(client):
         versions.add(answer.model_version)
 
 
+def test_a_promotion_between_pieces_changes_nothing(server, store):
+    name = f"rolled{next(numbers)}"
+    publish(store.root, name)
+    publish(store.root, name, bias=100)
+    with mlpserve.Client(server.rest) as client:
+        eventually(lambda: client.ready(name))
+        send = client._transport.send
+
+        def send_and_promote(ask, seconds):
+            answer = send(ask, seconds)
+            if ask.kind == "infer" and not ask.version:
+                rollout.promote(store, name, 2)
+                eventually(lambda: client.metadata(name).version == "2")
+            return answer
+
+        client._transport.send = send_and_promote
+        assert client.predict(name, np.ones((250, 3))).tolist() == [6] * 250
+        client._transport.send = send
+        assert client.predict(name, np.ones((250, 3))).tolist() == [106] * 250
+
+
 def test_warnings_are_those_of_the_whole_input(client, store):
     local = mlpserve.load("mixed", store.root, "cpu")
     usual = {"speed": 1, "site": "North", "at": "2026-01-01"}

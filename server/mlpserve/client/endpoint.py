@@ -4,6 +4,7 @@ import os
 import ssl
 from dataclasses import dataclass, field
 from typing import Self
+from urllib.parse import quote as percent_encode
 from urllib.parse import urlsplit
 
 from mlpserve.errors import DeadlineExceeded, InvalidInput, MlpserveError, Unavailable, quote
@@ -32,7 +33,8 @@ class Endpoint:
             raise InvalidInput("the URL must hold no user or password; pass api_key")
         try:
             parts = urlsplit(url.strip())
-            scheme, host, prefix = parts.scheme, parts.hostname, parts.path.rstrip("/")
+            scheme, host = parts.scheme, (parts.hostname or "").encode("idna").decode()
+            prefix = percent_encode(parts.path.rstrip("/"), safe="/%:")
             port = _PORTS[scheme] if parts.port is None else parts.port
             if scheme not in _PORTS or not host or parts.query or (prefix and "grpc" in scheme):
                 raise ValueError

@@ -1,40 +1,123 @@
-"""REST over urllib3."""
+"""REST over kept sockets, read by httptools: urllib3 alone would take half of a small call."""
 
+import os
+import select
+import socket
+import ssl
+from collections import deque
+from contextlib import suppress
+from time import monotonic
 from typing import Any
 
-import urllib3
-from urllib3 import exceptions
+import httptools
 
 from mlpserve.client import rest
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Ask, Transient
 
 _KEPT_CONNECTIONS = 64
+_READ_BYTES = 1 << 16
+_LENGTHS = {"content-length", "transfer-encoding"}
 
 
 class Transport:
+    """A connection belongs to one thread from its request until its reply is whole."""
+
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        options: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS, "retries": False}
-        if context := endpoint.tls_context():
-            options["ssl_context"] = context
-        self._pool = urllib3.connection_from_url(str(endpoint), **options)
+        self._endpoint, self._context = endpoint, endpoint.tls_context()
+        self._idle: deque[tuple[int, socket.socket]] = deque()  # each with its process's id
 
     def send(self, ask: Ask, seconds: float) -> Any:
-        endpoint = self._endpoint
+        endpoint, deadline = self._endpoint, monotonic() + seconds
         method, path, headers, body = rest.write(endpoint, ask, seconds)
-        timeout = urllib3.Timeout(total=seconds)
+        headers = {"host": endpoint.address, "content-length": str(len(body or b""))} | headers
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        request = f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + (body or b"")
+        link, reply = self._reuse(), _Reply()
         try:
-            reply = self._pool.urlopen(method, path, body, headers, redirect=False, timeout=timeout)
-        except exceptions.SSLError as error:
-            raise endpoint.unreachable(error) from None
-        except exceptions.HTTPError as error:
-            refused = isinstance(error, exceptions.NewConnectionError)  # a kind of TimeoutError
-            cause = error.__cause__ if refused else error.args[-1]
-            if not refused and isinstance(error, exceptions.TimeoutError):
+            link = link or self._connect(deadline)
+            link.settimeout(_left(deadline))
+            with suppress(ConnectionError, ssl.SSLEOFError):  # a refusal may be there to read
+                link.sendall(request)
+            reply.read(link, deadline)
+        except TimeoutError as error:
+            if error.errno is None:  # ours, and not the system giving up on the connection
                 raise endpoint.late() from None
-            raise Transient(endpoint.unreachable(cause)) from None
-        return rest.read(endpoint, ask, reply.status, reply.headers, reply.data)
+            raise Transient(endpoint.unreachable(error)) from None
+        except ssl.SSLCertVerificationError as error:
+            raise endpoint.unreachable(error) from None
+        except OSError as error:
+            raise Transient(endpoint.unreachable(error)) from None
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            raise endpoint.foreign() from None
+        finally:
+            if link and reply.reusable and len(self._idle) < _KEPT_CONNECTIONS:
+                self._idle.append((os.getpid(), link))
+            elif link:
+                link.close()
+        return rest.read(endpoint, ask, reply.status, reply.headers, b"".join(reply.parts))
 
     def close(self) -> None:
-        self._pool.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[1].close()
+
+    def _reuse(self) -> socket.socket | None:
+        with suppress(IndexError):
+            while True:
+                owner, link = self._idle.pop()
+                hung_up = select.poll()
+                hung_up.register(link, select.POLLIN)
+                # Forked processes that shared a socket would read each other's predictions.
+                if owner == os.getpid() and not hung_up.poll(0):
+                    return link
+                link.close()
+        return None
+
+    def _connect(self, deadline: float) -> socket.socket:
+        host = self._endpoint.host
+        link = socket.create_connection((host, self._endpoint.port), _left(deadline))
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self._context.wrap_socket(link, server_hostname=host) if self._context else link
+
+
+class _Reply:
+    """The `on_` methods are the parser's callbacks."""
+
+    def __init__(self) -> None:
+        self.status, self.whole, self.reusable = 0, False, False
+        self.headers: dict[str, str] = {}
+        self.parts: list[bytes] = []
+
+    def read(self, link: socket.socket, deadline: float) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        try:
+            while not self.whole:
+                link.settimeout(_left(deadline))
+                if data := link.recv(_READ_BYTES):
+                    self._parser.feed_data(data)
+                elif self.status and not self.headers.keys() & _LENGTHS:
+                    return  # such a reply ends with its connection
+                else:
+                    raise ConnectionResetError("the connection closed before the reply was whole")
+        finally:
+            del self._parser  # a cycle would keep each body until the next collection
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
+
+    def on_headers_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+
+    def on_body(self, part: bytes) -> None:
+        self.parts.append(part)
+
+    def on_message_complete(self) -> None:
+        self.whole = self.status >= 200
+        self.reusable = self.whole and self._parser.should_keep_alive()
+
+
+def _left(deadline: float) -> float:
+    if (seconds := deadline - monotonic()) <= 0:
+        raise TimeoutError
+    return seconds

@@ -38,7 +38,7 @@ _BY_CODE = {code: kind for kind, code in reversed(CODES.items())}
 class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._metadata = endpoint, (*endpoint.headers.items(),)
-        self._channel, self._calls = _connect(grpc, endpoint, _credentials(endpoint))
+        self._channel, self._calls = _connect(grpc, endpoint)
 
     def send(self, ask: Ask, seconds: float) -> Any:
         try:
@@ -54,12 +54,12 @@ class Transport:
 class AsyncTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._metadata = endpoint, (*endpoint.headers.items(),)
-        self._credentials = _credentials(endpoint)
+        endpoint.tls_context()  # refuses unusable files now
         self._channel: Any = None  # it needs a running loop
 
     async def send(self, ask: Ask, seconds: float) -> Any:
         if self._channel is None:
-            self._channel, self._calls = _connect(grpc.aio, self._endpoint, self._credentials)
+            self._channel, self._calls = _connect(grpc.aio, self._endpoint)
         call = self._calls[ask.kind]
         try:
             reply = await call(_write(ask), timeout=seconds, metadata=self._metadata)
@@ -72,23 +72,20 @@ class AsyncTransport:
             await self._channel.close()
 
 
-def _credentials(endpoint: Endpoint) -> grpc.ChannelCredentials | None:
-    if endpoint.tls_context() is None:  # which also names a file that gRPC would only log about
-        return None
-    files = (endpoint.ca, endpoint.key, endpoint.cert)
-    return grpc.ssl_channel_credentials(*(Path(one).read_bytes() if one else None for one in files))
-
-
-def _connect(
-    library: Any, endpoint: Endpoint, credentials: grpc.ChannelCredentials | None
-) -> tuple[Any, dict[Kind, Any]]:
+def channel(library: Any, endpoint: Endpoint) -> Any:
+    """A channel with a connection of its own. `library` is `grpc` or `grpc.aio`."""
     target = f"dns:///{endpoint.address}"
-    if credentials:
-        channel = library.secure_channel(target, credentials, _OPTIONS)
-    else:
-        channel = library.insecure_channel(target, _OPTIONS)
+    if endpoint.tls_context() is None:  # which also names a file that gRPC would only log about
+        return library.insecure_channel(target, _OPTIONS)
+    files = (endpoint.ca, endpoint.key, endpoint.cert)
+    contents = (Path(one).read_bytes() if one else None for one in files)
+    return library.secure_channel(target, grpc.ssl_channel_credentials(*contents), _OPTIONS)
+
+
+def _connect(library: Any, endpoint: Endpoint) -> tuple[Any, dict[Kind, Any]]:
+    opened = channel(library, endpoint)
     service = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"].full_name
-    return channel, {k: channel.unary_unary(f"/{service}/{name}") for k, name in _METHODS.items()}
+    return opened, {k: opened.unary_unary(f"/{service}/{name}") for k, name in _METHODS.items()}
 
 
 def _write(ask: Ask) -> bytes:
