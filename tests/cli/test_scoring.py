@@ -34,6 +34,7 @@ def test_predictions_alone_go_to_standard_output(cli, folder):
         "008,90,1,0,91,92.0",
     ]
     assert "numeric:1" in done.stderr
+    assert "Ran on " in done.stderr
     assert 'warning: 1 row had a "speed" well outside' in done.stderr
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert imported & {"polars", "tensorflow", "ray", "pandas", "fastapi"} == {"polars"}
@@ -58,7 +59,10 @@ def test_a_table_can_be_piped_in(cli, folder):
 def test_a_terminal_shows_progress(folder):
     ours, theirs = pty.openpty()
     terminal = {"stderr": theirs, "env": os.environ | {"TERM": "xterm"}}
-    with start("numeric:1", "in.csv", "-o", "out.csv", **terminal), open(ours, "rb", 0) as screen:
+    with (
+        start("numeric:1", "in.csv", "-o", "out.csv", **terminal),
+        os.fdopen(ours, "rb", 0) as screen,
+    ):
         os.close(theirs)
         shown = b""
         with suppress(OSError):  # how Linux ends a terminal

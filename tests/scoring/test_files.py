@@ -192,9 +192,10 @@ def test_a_row_that_overflows_the_model_fails_alone(predict, saved, tmp_path):
 def test_warnings_are_summed_over_pieces(predict, saved):
     rows = "1,North,2024-03-05\n" * 999 + "90,Mars,2024-03-05\n"
     source = saved("speed,site,at\n" + rows * 3)
+    first = f"the first: {source}, line 1001"
     assert predict(source, model="mixed")[1].warnings == [
-        f'3 rows had a "speed" well outside the training range 0 to 25; the first: {source}, line 1001: "90"',
-        f'3 rows had a "site" that was not seen in training; the first: {source}, line 1001: "Mars"',
+        f'3 rows had a "speed" well outside the training range 0 to 25; {first}: "90"',
+        f'3 rows had a "site" that was not seen in training; {first}: "Mars"',
     ]
 
 

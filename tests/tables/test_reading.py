@@ -124,6 +124,30 @@ def test_workbook(tmp_path):
         read_table(path, ReadOptions(sheet="x"))
 
 
+def test_a_workbooks_real_numbers_ignore_the_decimal_option(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        book.add_worksheet("More")
+        for at, row in enumerate([["real", "text"], [2.693, "2.693"], [1.5, "1,5"]], 1):
+            sheet.write_row(at, 1, row)
+    table = read_table(path, ReadOptions(decimal=","))
+    assert [table.numbers(name).tolist() for name in table.names] == [[2.693, 1.5], [2693, 1.5]]
+    with pytest.raises(InvalidInput, match='--sheet "More"'):
+        table.require("absent")
+
+
+@pytest.mark.parametrize("header", ["", "wind speed;power\n"])
+def test_decimal_commas_are_not_taken_for_separators(read, header):
+    table = read(header + "12,8;1 152,6\n23,76;2 138,16\n3,6;373,44\n" * 9)
+    assert [table.numbers(name)[0] for name in table.names] == [12.8, 1152.6]
+
+
+def test_json_lines_with_something_else_on_top(tmp_path):
+    (path := tmp_path / "t.jsonl").write_text('// exported\n{"a": 1}\n')
+    with pytest.raises(InvalidInput, match="line 1: it is not a JSON object"):
+        read_table(path)
+
+
 @pytest.mark.parametrize(
     ("content", "names", "rows"),
     [

@@ -34,14 +34,15 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on a table that holds the true values."""
-    from mlpserve.model.predictor import Predictor
     from mlpserve.scoring.evaluation import evaluate
+    from mlpserve.scoring.scorer import load_for_files
 
     bundle = resolve(model, models)
+    predictor = load_for_files(bundle, device)
     with row_progress() as progress:
-        found = evaluate(Predictor(bundle, device), table, ReadOptions(**reading), target, progress)
+        found = evaluate(predictor, table, ReadOptions(**reading), target, progress)
     tally = found.tally
-    sum_up(tally.notes, tally.warnings)
+    sum_up(tally)
     if as_json:
         print_json(
             {

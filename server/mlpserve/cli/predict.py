@@ -1,6 +1,7 @@
 """`mlpserve predict`."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,7 @@ from mlpserve.cli.common import (
 from mlpserve.cli.reading import reads_table
 from mlpserve.cli.scoring import DeviceOption, TableArgument, resolve, row_progress, sum_up
 from mlpserve.errors import InvalidInput
+from mlpserve.model.placement import check_request
 from mlpserve.tables.options import ReadOptions
 
 
@@ -52,6 +54,7 @@ def command(
         raise InvalidInput("--json needs -o, since the predictions would share standard output")
     from mlpserve.scoring.files import predict_files
 
+    check_request(device)
     bundle = resolve(model, models)
     with ExitStack() as stack:
         runner = None
@@ -60,7 +63,9 @@ def command(
             from mlpserve.scoring import cluster
 
             stack.enter_context(cluster.connected(ray))
-            runner = cluster.on_ray
+            # Only a task that asks Ray for a GPU may use one, so there is no choice to time.
+            device = "cpu" if device == "auto" else device
+            runner = partial(cluster.on_ray, gpu=device != "cpu")
         tally = predict_files(
             bundle,
             table,
@@ -71,10 +76,11 @@ def command(
             runner=runner,
             progress=stack.enter_context(row_progress()),
         )
-    sum_up(tally.notes, tally.warnings)
+    sum_up(tally)
     if as_json:
         counts = {"rows": tally.rows, "failed": tally.failed, "warnings": tally.warnings}
-        print_json({"name": bundle.name, "version": bundle.version, "output": output} | counts)
+        used = {"name": bundle.name, "version": bundle.version, "device": tally.device}
+        print_json(used | {"output": output} | counts)
     elif output is not None:
         failed = f", {tally.failed:,} of them with an error" if tally.failed else ""
         rows = f"{tally.rows:,} row{'' if tally.rows == 1 else 's'}"

@@ -1,9 +1,9 @@
 """What `predict` and `evaluate` share: arguments, and what they show on standard error."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -11,6 +11,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from mlpserve.cli.common import console
 from mlpserve.model.bundle import Bundle
 from mlpserve.model.store import Store
+
+if TYPE_CHECKING:
+    from mlpserve.scoring.scorer import Tally
 
 TableArgument = Annotated[
     Path, typer.Argument(metavar="TABLE", help="A table, or a folder of them.")
@@ -39,6 +42,8 @@ def row_progress() -> Iterator[Callable[[float, int], None]]:
         yield lambda share, rows: bar.update(task, completed=share, rows=rows)
 
 
-def sum_up(notes: Sequence[str], warnings: Sequence[str]) -> None:
-    for line in (*notes, *(f"warning: {warning}" for warning in warnings)):
+def sum_up(tally: "Tally") -> None:
+    device = tally.device
+    chosen = [f"Ran on {device.name}: {device.reason}."] if device else []
+    for line in (*chosen, *tally.notes, *(f"warning: {text}" for text in tally.warnings)):
         console(stderr=True).print(line)

@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -19,7 +20,7 @@ os.environ["RAY_DATA_USAGE_CLUSTER_METRICS_DISABLED"] = "1"
 import ray
 import ray.data
 
-from mlpserve.errors import InvalidInput, MlpserveError, Unavailable, quote
+from mlpserve.errors import DeviceUnavailable, InvalidInput, MlpserveError, Unavailable, quote
 from mlpserve.scoring.pipeline import Result, attempt
 from mlpserve.tables.source import Piece
 
@@ -58,31 +59,39 @@ def connected(address: str) -> Iterator[None]:
 
 
 def on_ray(
-    function: Callable[[Piece], Result], pieces: Iterable[Piece]
+    function: Callable[[Piece], Result], pieces: Iterable[Piece], gpu: bool = False
 ) -> Iterator[tuple[Piece, Result | MlpserveError]]:
     """A `Runner` on Ray Data, for use while `connected`. Ray reruns the pieces of a lost worker.
 
     Pieces and the model travel through the object store, so the nodes need no shared folder.
     """
+    if gpu and not ray.cluster_resources().get("GPU"):
+        raise DeviceUnavailable("the Ray cluster has no GPU")
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    task = ray.put(function)
+    shared = {"function": ray.put(function)}
     remaining = iter(pieces)
     while window := [*islice(remaining, _window())]:
         items = [{"piece": pickle.dumps(piece)} for piece in window]
         outcomes = ray.data.from_items(items, override_num_blocks=len(items)).map(
-            score_pieces, fn_kwargs={"function": task}
+            score_pieces, fn_kwargs=shared, num_gpus=1 if gpu else None
         )
         del items
         for piece, row in zip(window, outcomes.iter_rows(), strict=True):
             yield piece, pickle.loads(row["outcome"])
 
 
+def score_pieces(row: dict[str, bytes], function: Any) -> dict[str, bytes]:
+    return {"outcome": pickle.dumps(attempt(_fetched(function), pickle.loads(row["piece"])))}
+
+
+@lru_cache(maxsize=1)
+def _fetched(function: Any) -> Any:
+    """A worker keeps the function between pieces, and with it the loaded model."""
+    return ray.get(function)
+
+
 def _window() -> int:
     return max(int(ray.cluster_resources().get("CPU", 0)) * _PIECES_PER_CPU, _LEAST_PIECES)
-
-
-def score_pieces(row: dict[str, bytes], function: Any) -> dict[str, bytes]:
-    return {"outcome": pickle.dumps(attempt(ray.get(function), pickle.loads(row["piece"])))}

@@ -11,7 +11,7 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.model.bundle import GRAPH, Bundle
 from mlpserve.model.predictor import Predictor
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, Tally, score
+from mlpserve.scoring.scorer import Inputs, Tally, load_for_files, score
 from mlpserve.tables import ReadOptions, Table
 from mlpserve.tables.layout import column_names
 from mlpserve.tables.output import Chunk, Format, writing
@@ -42,7 +42,7 @@ class Job:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.bundle, self.device)
+        return load_for_files(self.bundle, self.device)
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "predictor"}

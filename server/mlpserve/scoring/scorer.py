@@ -7,8 +7,11 @@ from itertools import islice
 
 import numpy as np
 
+from mlpserve.cores import usable_cores
 from mlpserve.errors import InvalidInput, ModelFault, quote
+from mlpserve.model.binding import GPU_PIECE_ROWS
 from mlpserve.model.bundle import Bundle
+from mlpserve.model.placement import Device, Workload
 from mlpserve.model.predictor import Predictor
 from mlpserve.schema import Category, Feature, Matrix, Number, Schema
 from mlpserve.tables import ReadOptions, Source, Table
@@ -17,6 +20,11 @@ from mlpserve.validator import Column
 
 _RECIPE = "recipe.toml"
 _NOTES = 10
+
+
+def load_for_files(bundle: Bundle, device: str) -> Predictor:
+    """With `auto`, a GPU must beat all of the cores on a large batch."""
+    return Predictor(bundle, device, load=Workload(GPU_PIECE_ROWS, cores=usable_cores()))
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,9 @@ class Inputs:
         absent = [f.name for f in self.schema.features if f.name not in found and not f.optional]
         if absent:
             others = f" (it also lacks {', '.join(map(quote, absent[1:6]))})" if absent[1:] else ""
-            raise InvalidInput(table.lacks(absent[0], taken=found.values()) + others)
+            raise InvalidInput(
+                table.lacks(absent[0], [*found.values(), *self.schema.ignored]) + others
+            )
         if not found:
             raise InvalidInput(f"{table.label} has none of the model's features")
         return ((f, found[f.name]) for f in self.schema.features if f.name in found)
@@ -81,6 +91,7 @@ class Tally:
 
     rows: int = 0
     failed: int = 0
+    device: Device | None = None
     # For each remark, such as "could not be scored": how many rows drew it, and the first.
     remarks: dict[str, tuple[int, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -92,6 +103,7 @@ class Tally:
     def add(self, later: "Tally") -> None:
         self.rows += later.rows
         self.failed += later.failed
+        self.device = self.device or later.device
         for what, (count, first) in later.remarks.items():
             self.remark(what, count, first)
         self.notes = [*dict.fromkeys(self.notes + later.notes)][:_NOTES]
@@ -113,7 +125,7 @@ class Scored:
 
 def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) -> Scored:
     """Raises `InvalidInput` at the first bad row, unless `keep_going`."""
-    tally = Tally(rows=len(table), notes=[*table.notes])
+    tally = Tally(rows=len(table), device=predictor.device, notes=[*table.notes])
     values = np.full((len(predictor.bundle.manifest.outputs), len(table)), np.nan)
     features = [*inputs.features(table)]
     if not len(table):

@@ -15,6 +15,7 @@ import polars as pl
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.headings import fold
 from mlpserve.tables import grid
+from mlpserve.tables.decoding import occurrences
 from mlpserve.tables.layout import SAMPLE_ROWS, locate
 from mlpserve.tables.table import Table
 
@@ -52,11 +53,11 @@ class TextPiece:
             )
         except pl.exceptions.PolarsError:
             return None
-        if len(frame) != _count(data, "\n"):
+        if len(frame) != occurrences(data, "\n"):
             return None
         # polars refuses a long row, but fills a short one with nulls.
         if frame[:, -1].has_nulls():
-            between = _count(data, separator)
+            between = occurrences(data, separator)
             if b'"' in data:
                 within = pl.all().str.count_matches(separator, literal=True).sum()
                 between -= sum(frame.select(within).row(0))
@@ -122,8 +123,9 @@ def pieces(
         short = len(following[0]) < _SHORT_BLOCK
         cut = 0 if short else _last_row_end(data, separator)
         if cut:
-            yield TextPiece(blank, data[:cut], line, padded, False, progress)
-            blank, line = replace(blank, notes=()), line + _count(data[:cut], "\n")
+            whole = data[:cut]
+            yield TextPiece(blank, whole, line, padded, False, progress)
+            blank, line = replace(blank, notes=()), line + occurrences(whole, "\n")
         elif len(data) > MAX_ROW_BYTES:
             raise InvalidInput(
                 f"line {line} starts a row of over {MAX_ROW_BYTES >> 20} MB; is a quote left open?"
@@ -153,11 +155,14 @@ def _sniff(head: str, expected: Collection[str]) -> str:
     # Titles lie at the top, so a long file is judged by later lines.
     body = lines[-_SNIFFED_LINES:]
     sample = "\n".join(body)[:_SNIFFED_CHARACTERS]
-    found = ","
-    with suppress(clevercsv.Error):
-        if dialect := clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]):
-            found = dialect.delimiter or NO_SEPARATOR
     lower = "\n".join(body[len(body) // 2 :])
+    # Commas that lie only between digits are decimal marks, if something else parts every line.
+    others = [mark for mark in ";\t|" if all(mark in line for line in lower.split("\n"))]
+    possible = others if others and not re.search(r"\D,|,\D", lower) else [",", ";", "\t", "|"]
+    found = possible[0]
+    with suppress(clevercsv.Error):
+        if dialect := clevercsv.Detector().detect(sample, delimiters=possible):
+            found = dialect.delimiter or NO_SEPARATOR
     for separator, text in ((found, lower), (" ", _single_spaced(lower.encode()).decode())):
         rows = [row for _, row in _rows(text, separator, False, 1, strict=False)]
         # Aligned text may have a tab here and there, which splits only some of its lines.
@@ -227,7 +232,3 @@ def _single_spaced(data: bytes) -> bytes:
 def _below(data: bytes, lines: int) -> bytes:
     parts = data.split(b"\n", lines)
     return parts[-1] if len(parts) > lines else b""
-
-
-def _count(data: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, dtype=np.uint8) == ord(character)))

@@ -31,9 +31,11 @@ def trimmed(table: Table, last: bool) -> Table:
     """Without empty rows or, in a file's `last` piece, a footer. A repeated header is broken."""
     frame, broken, notes = table.frame, dict(table.broken), table.notes
     kept = np.ones(len(frame), dtype=bool)
-    kept[_rows_of(frame, [""] * frame.width)] = False
+    first = frame.to_series().str.strip_chars()
+    kept[_rows_of(frame, first, [""] * frame.width)] = False
     if table.has_header:
-        broken |= dict.fromkeys(_rows_of(frame, table.written).tolist(), "the header is repeated")
+        repeats = _rows_of(frame, first, table.written).tolist()
+        broken |= dict.fromkeys(repeats, "the header is repeated")
     if last:
         tail = np.flatnonzero(kept)[-_FOOTER_ROWS:]
         rows = frame[tail].fill_null("").rows()
@@ -46,16 +48,21 @@ def trimmed(table: Table, last: bool) -> Table:
     return table if kept.all() else table.only(kept)
 
 
-def _rows_of(frame: pl.DataFrame, cells: Row) -> np.ndarray:
-    """The rows that hold just these cells, give or take padding. Most fail at the first column."""
-    rows = None
-    for column, cell in zip(frame, cells, strict=True):
-        text = column if rows is None else column.gather(rows)
-        same = (text.str.strip_chars() == cell.strip()).fill_null(not cell.strip()).arg_true()
-        rows = same if rows is None else rows.gather(same)
-        if not len(rows):
+def _rows_of(frame: pl.DataFrame, first: pl.Series, cells: Row) -> np.ndarray:
+    """The rows that hold just these cells, give or take padding.
+
+    Most rows fail at `first`, the first column without its padding.
+    """
+    rows = _holding(first, cells[0])
+    for at, cell in enumerate(cells[1:], 1):
+        if rows.is_empty():
             break
-    return np.zeros(0, dtype=np.int64) if rows is None else rows.to_numpy()
+        rows = rows.gather(_holding(frame.to_series(at).gather(rows).str.strip_chars(), cell))
+    return rows.to_numpy()
+
+
+def _holding(text: pl.Series, cell: str) -> pl.Series:
+    return (text == cell.strip()).fill_null(not cell.strip()).arg_true()
 
 
 def _text(row: Row) -> str:

@@ -20,6 +20,7 @@ UNIT = (
 _AFFIXED = rf"^([-+(]?)(?:({_CURRENCY}) ?)?([-+(]?[0-9.,](?:.*[0-9.])?)([-)]?)(?: ?({UNIT}))?(\)?)$"
 # Both readings of such a cell are numbers, and one is a thousand times the other.
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_PARALLEL_ROWS = 500_000
 _OTHER = {".": ",", ",": "."}
 
 
@@ -70,9 +71,9 @@ def parse(text: pl.Series, mark: str) -> tuple[pl.Series, str | None]:
     A cell in another unit than the commonest is not a number.
     """
     plain = text if mark == "." else text.str.replace_many([".", ","], ["!", "."])
-    values = plain.cast(pl.Float64, strict=False)
+    values = _floats(plain)
     if values.null_count() > text.null_count():
-        values = plain.str.strip_chars().cast(pl.Float64, strict=False)
+        values = _floats(plain.str.strip_chars())
     if values.null_count() == text.null_count():
         return values, None
     rest = text.filter(values.is_null()).drop_nulls().unique(maintain_order=True)
@@ -84,3 +85,10 @@ def parse(text: pl.Series, mark: str) -> tuple[pl.Series, str | None]:
     numbers = spelt.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     late = text.replace_strict(rest.filter(valid), numbers, default=None, return_dtype=pl.Float64)
     return values.fill_null(late), unit
+
+
+def _floats(text: pl.Series) -> pl.Series:
+    if len(text) < _PARALLEL_ROWS:
+        return text.cast(pl.Float64, strict=False)
+    lazy = text.to_frame().lazy().cast(pl.Float64, strict=False)
+    return lazy.collect(engine="streaming").to_series()

@@ -6,8 +6,10 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,6 @@ from mlpserve.tables.table import Table, counted
 
 PIECE_BYTES = 1 << 22
 
-_WHOLE_PIECE_BYTES = 1 << 24
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -84,7 +85,7 @@ class Source:
         """A pipe can be read only once, so it is copied to a file that lives as long as this."""
         handle, name = tempfile.mkstemp()
         weakref.finalize(self, os.unlink, name)
-        with pipe.open("rb") as stream, open(handle, "wb") as copy:
+        with pipe.open("rb") as stream, os.fdopen(handle, "wb") as copy:
             shutil.copyfileobj(stream, copy)
         return Path(name)
 
@@ -119,8 +120,10 @@ class Source:
             yield FramePiece(table, done / total if total else 1.0)
 
     def _json(self, path: Path) -> Table:
-        blocks = decoding.blocks(path, self._template.options.encoding, _WHOLE_PIECE_BYTES)
+        blocks = decoding.blocks(path, self._template.options.encoding, PIECE_BYTES)
         data = b"".join(block for block, _ in blocks)
+        if not data.strip():
+            raise InvalidInput("it is empty")
         if data.lstrip().startswith(b"["):
             frame = pl.read_json(io.BytesIO(data), infer_schema_length=None)
             return self._typed(frame.columns, frame.get_columns(), first=1)
@@ -141,7 +144,8 @@ def read_table(
     source: object, options: ReadOptions | None = None, expected: Collection[str] = ()
 ) -> Table:
     """Read a file, or a pandas or polars frame, whole. Raises `InvalidInput`."""
-    parts = [p.read() for p in Source(source, options, expected).pieces(_WHOLE_PIECE_BYTES)]
+    with ThreadPoolExecutor(2) as pool:  # polars parses on every core while the next piece is cut
+        parts = [*pool.map(methodcaller("read"), Source(source, options, expected).pieces())]
     starts = np.cumsum([0, *map(len, parts)])
     table = replace(
         parts[0],
@@ -194,6 +198,8 @@ def _slices(table: Table, size: int) -> Iterator[Piece]:
 
 
 def _is_json(path: Path, options: ReadOptions) -> bool:
+    if path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        return True
     start, _ = next(decoding.blocks(path, options.encoding, 4096), (b"", 1.0))
     return b"".join(start[:200].split()).startswith((b'{"', b'[{"'))
 

@@ -57,6 +57,7 @@ class Table:
     separator: str | None = None  # None unless it came from a text file
     broken: dict[int, str] = field(default_factory=dict)  # rows whose cells cannot be placed
     notes: tuple[str, ...] = ()
+    other_sheets: tuple[str, ...] = ()  # of a workbook whose sheet the user did not name
     # Each column's decimal mark or date order, once known. A file's pieces share this.
     spellings: dict[str, str] = field(default_factory=dict)
 
@@ -93,9 +94,12 @@ class Table:
         """The message for an absent column. It suggests none of the columns that are `taken`."""
         names = self.names
         hint = nearest(name, (other for other in names if other not in taken))
-        if not self.has_header:
+        if self.other_sheets:
+            other = quote(self.other_sheets[0])
+            hint = f" on its first sheet (--sheet {other} reads the next){hint}"
+        elif not self.has_header:
             hint = f"; it has no header, so its columns are {names[0]} to {names[-1]}"
-        elif len(names) == 1 and self.separator and not taken:
+        elif len(names) == 1 and self.separator and names[0] not in taken:
             hint = f"; its only column is {quote(names[0])}; --separator may settle that"
         return f"{self.label} has no column {quote(name)}{hint}"
 
@@ -220,7 +224,7 @@ class Table:
 
     def decimal_mark(self, name: str) -> str:
         """By the column's own cells or, where those could be either, by the other columns."""
-        if known := self.options.decimal or self.spellings.get(name):
+        if known := self.spellings.get(name) or self.options.decimal:
             return known
         column = self.text(name)
         marked = column.head(_SAMPLE_ROWS).str.contains(numbers.MARKS).arg_true()

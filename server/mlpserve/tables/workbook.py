@@ -43,9 +43,18 @@ def read_sheet(path: Path, template: Table, expected: Collection[str]) -> Table:
     table = grid.blank(template, layout, rows, places.tolist())
     notes = table.notes
     if len(sheets) > 1 and options.sheet is None:
+        table = replace(table, other_sheets=tuple(sheets[1:]))
         notes += (
             f"Read the first of {len(sheets)} sheets, {quote(wanted)}; --sheet names another.",
         )
+    if options.decimal == ",":
+        # The option speaks of text. A cell that holds a real number was given a point above.
+        body = book.load_sheet(
+            found[wanted], header_row=None, skip_rows=skipped + layout.data, schema_sample_rows=None
+        )
+        real = {c.name for c in body.selected_columns if c.dtype in ("float", "int")}
+        named = zip(table.names, frame.columns, strict=True)
+        table.spellings.update((name, ".") for name, own in named if own in real)
     frame = frame.slice(layout.data).rename(dict(zip(frame.columns, table.names, strict=True)))
     return grid.trimmed(
         replace(table, frame=frame, places=places[layout.data :], notes=notes), True
