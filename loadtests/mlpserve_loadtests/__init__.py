@@ -1,0 +1,5 @@
+"""`mlpserve bench`: a load tester for mlpserve and other Open Inference Protocol servers.
+
+`target` learns what a model takes, `script` makes the requests, `crew` sends them from worker
+processes, and `session` turns what they counted into a result.
+"""

@@ -11,11 +11,13 @@ from mlpserve import errors
 COMMANDS = {
     "demo": "demo",
     "train": "train",
+    "search": "search",
     "import": "import_",
     "evaluate": "evaluate",
     "predict": "predict",
     "serve": "serve",
     "models": "models",
+    "bench": "bench",
 }
 # Every other error is the user's to mend, and exits 2.
 _FAILURES = (errors.TrainingFailed, errors.ModelFault, errors.Unavailable)
