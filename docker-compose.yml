@@ -9,6 +9,12 @@ x-confined: &confined
   logging:
     driver: local # rotates, unlike the default
 
+# These look up compose's own services alone. Otherwise the name of one that is not running would go
+# to the host's DNS, and requests or scrapes could reach another machine of that name.
+x-inward: &inward
+  <<: *confined
+  dns: [127.0.0.1]
+
 x-server: &server
   <<: *confined
   build: { context: ., dockerfile: deploy/Dockerfile, target: server }
@@ -59,7 +65,7 @@ services:
   replica-2: *replica
 
   proxy:
-    <<: *confined
+    <<: *inward
     profiles: [replicas]
     image: haproxy:2.6
     depends_on:
@@ -71,7 +77,7 @@ services:
     restart: unless-stopped
 
   prometheus:
-    <<: *confined
+    <<: *inward
     profiles: [monitoring]
     image: prom/prometheus:v2.42.0
     command:
@@ -83,7 +89,7 @@ services:
     restart: unless-stopped
 
   grafana:
-    <<: *confined
+    <<: *inward
     profiles: [monitoring]
     image: grafana/grafana:11.6.0
     depends_on: [prometheus]

@@ -1,13 +1,16 @@
 """docker-compose.yml as compose reads it. `.ci/check-images` builds and starts the images."""
 
 import re
+import shlex
 from pathlib import Path
 
+import typer
 from docker.utils.build import exclude_paths
 
+from mlpserve import cli
 from mlpserve.model.devices import GPU_INSTALL
 from tests.deploy.tools import DEPLOY, output, read_yaml, services, settings_of, tool
-from tests.docs import ROOT, examples
+from tests.docs import ROOT, example, examples
 
 SERVERS = ("server", "gpu", "replica-1", "replica-2")
 
@@ -45,7 +48,10 @@ def test_a_server_is_not_killed_while_it_may_still_be_answering():
 
 def test_nothing_phones_home():
     for service in services().values():
-        assert "build" not in service or service["environment"]["ORT_DISABLE_TELEMETRY"] == "1"
+        if "build" in service:
+            assert service["environment"]["ORT_DISABLE_TELEMETRY"] == "1"
+        else:
+            assert service["dns"] == ["127.0.0.1"]
     for switch in ("REPORTING_ENABLED", "CHECK_FOR_UPDATES", "CHECK_FOR_PLUGIN_UPDATES"):
         assert services()["grafana"]["environment"][f"GF_ANALYTICS_{switch}"] == "false"
 
@@ -79,3 +85,13 @@ def test_a_users_own_files_stay_out_of_the_images(tmp_path):
 def test_the_documented_profiles_exist():
     named = re.findall(r"--profile (\w+)", "".join(examples("docs/deployment.md")))
     assert {*named} == {name for one in services().values() for name in one.get("profiles", ())}
+
+
+def test_the_documented_commands_for_a_users_own_table_are_understood():
+    block = example("docs/deployment.md", "Your own model").replace("\\\n", "")
+    for line in block.splitlines():
+        words = shlex.split(line.partition(" trainer ")[2])
+        command = typer.main.get_command(cli.build(words[:1]))
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert str(command.make_context("mlpserve", words).params["models"]) == "/models"

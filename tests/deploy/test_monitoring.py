@@ -43,6 +43,7 @@ def scraped(folder, replicas, prometheus):
         wanted = (
             "rate(mlpserve_requests_total{outcome!='ok'}[1m])",
             "rate(mlpserve_batch_rows_count[1m]) > 0",
+            "mlpserve_reloads_total{outcome='refused'}",
             "mlpserve_worker_restarts_total",
             "mlpserve_feature_drift",
         )
