@@ -8,6 +8,7 @@ from mlpserve.cli import build
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound
 from mlpserve.schema import Number, Schema
 from tests.bundles import MIXED, publish
+from tests.docs import example
 
 
 @pytest.fixture
@@ -115,3 +116,16 @@ def test_a_mistake_exits_2_with_no_traceback(cli, tmp_path):
     done = cli("models", "promote", "wind", "7", "--models", tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr == 'error: model "wind" has no version 7; it has 1\n'
+
+
+def test_the_commands_in_the_docs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        publish("models", "wind")
+    printed = [
+        CliRunner().invoke(build(["models"]), line.split()[1:], catch_exceptions=False)
+        for line in example("docs/bundles.md", "Commands").splitlines()
+    ]
+    assert [done.exit_code for done in printed] == [0] * 5
+    assert "wind:2 is the canary" in printed[2].stdout
+    assert "wind:1 is live" in printed[4].stdout

@@ -2,7 +2,6 @@
 
 import { forgetKey, getJson, hasKey, place } from "./api.js";
 import { el, fill } from "./dom.js";
-import { counted } from "./figures.js";
 import { ModelPage } from "./model.js";
 
 const POLL_MS = 2000;
@@ -34,17 +33,18 @@ async function refresh() {
   if (page?.name !== name) {
     page = new ModelPage(name, server);
     part("model").replaceChildren(...page.elements);
+    part("models").querySelector("[aria-current]").scrollIntoView({ block: "nearest" });
   }
   await page.refresh(model, asked.version);
 }
 
-function link({ name, ready, live_version: live, versions }, current) {
+function link({ name, ready, live_version: live }, current) {
   return el(
     "a",
     { href: `#${name}`, "aria-current": current && "page" },
     el(`i.dot.${ready ? "good" : "bad"}`),
     el("b", {}, name),
-    el("small", {}, live ? `${live} is live, of ${counted(versions.length, "version")}` : "not live"),
+    el("small", {}, live ? `version ${live} is live` : "no live version"),
   );
 }
 

@@ -43,13 +43,15 @@ function curl({ name, version, pairs, keyed }) {
 function python({ name, version, pairs, keyed }) {
   const row = record(pairs, (value) => (value === null ? "None" : literal(value)), "");
   const key = keyed ? ', api_key=os.environ["API_KEY"]' : "";
+  const pin = version && `, version=${literal(version)}`;
   return [
     ...(keyed ? ["import os"] : []),
     "import mlpserve",
     "",
     `client = mlpserve.Client(${literal(ROOT.href.replace(/\/$/, ""))}${key})`,
     `row = ${row}`,
-    `print(client.predict(${literal(name)}, [row]${version && `, version=${literal(version)}`}))`,
+    `predictions = client.predict(${literal(name)}, [row]${pin})`,
+    "print(predictions[0])",
   ].join("\n");
 }
 

@@ -5,6 +5,7 @@ import { card, el, fill } from "./dom.js";
 import { figure } from "./figures.js";
 
 const SLOTS = 45;
+const LEAST_SECONDS = 1;
 const STALE_SECONDS = 30; // a longer gap, as in a hidden tab, says nothing about the present
 // These families' labels hold no user's text, so they need no unescaping.
 const SAMPLE = /^mlpserve_(requests_total|request_seconds_\w+|batch_rows_\w+)\{(.*)\} (\S+)$/gm;
@@ -27,6 +28,7 @@ export class Traffic {
       if (labels.includes(`model="${this.#name}"`)) samples.set(`${family} ${labels}`, Number(value));
     }
     const elapsed = seconds - this.#before?.seconds;
+    if (elapsed < LEAST_SECONDS) return;
     if (elapsed < STALE_SECONDS) {
       const latest = measure(samples, this.#before.samples, elapsed);
       this.#history = [...this.#history, latest].slice(-SLOTS);

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -21,6 +21,18 @@ from mlpserve.serving.service import Service
 
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox"
 _DOCS_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
+_CONSOLE = Path(__file__).parents[1] / "console"
+_OWN_FILES = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+# With Trusted Types and no policy, the browser refuses to parse any string as HTML.
+_CONSOLE_POLICY = (
+    f"{_OWN_FILES}; style-src 'self'; img-src 'self'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+# A report inherits the policy of the page that frames it, and has its styles inline.
+_VIEWER_POLICY = f"{_OWN_FILES}; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
 _UNSUPPORTED = {
     "repository/models/": "loading and unloading: the models folder alone decides what is served",
     "sharedmemory": "shared memory",
@@ -41,7 +53,7 @@ def build_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={MlpserveError: _refusal, HTTPException: _no_route},
     )
-    for add in (_health, _open_inference, _models, _pages):
+    for add in (_health, _open_inference, _models, _pages, _console):
         add(app.router, service)
     return app
 
@@ -98,7 +110,7 @@ def _health(router: APIRouter, service: Service) -> None:
 
 def _open_inference(router: APIRouter, service: Service) -> None:
     async def server(request: Request) -> Response:
-        return _json(describe.server(service))
+        return _json(describe.server(service) | {"grpc_port": service.settings.grpc_port})
 
     async def metadata(served: Served) -> object:
         return describe.metadata(service, served)
@@ -107,8 +119,8 @@ def _open_inference(router: APIRouter, service: Service) -> None:
         return describe.config(service, served)
 
     async def ready(served: Served) -> object:
-        if service.draining:
-            raise Unavailable("the server is shutting down")
+        if service.draining or served.fault:
+            raise Unavailable(served.fault or "the server is shutting down")
         return {"name": served.name, "ready": True}
 
     async def index(request: Request) -> Response:
@@ -149,6 +161,9 @@ def _models(router: APIRouter, service: Service) -> None:
         found["model_version_status"] = tfserving.version_status(found["versions"], version)
         return _json(found | (describe.interface(served) if served else {}))
 
+    async def versions(request: Request) -> Response:
+        return _json({"versions": await describe.manifests(service, request.path_params["name"])})
+
     async def metadata(served: Served) -> object:
         return tfserving.metadata(served)
 
@@ -166,6 +181,7 @@ def _models(router: APIRouter, service: Service) -> None:
 
     router.add_route("/v1/models", listing, ["GET"])
     router.add_route("/v1/models/{name}", status, ["GET"])
+    router.add_route("/v1/models/{name}/versions", versions, ["GET"])
     router.add_route("/v1/models/{name}/versions/{version}", status, ["GET"])
     for suffix, answer in {"/metadata": metadata, "/drift": drift, "/report": report}.items():
         _versioned(router, "/v1/models", suffix, service, answer)
@@ -188,3 +204,26 @@ def _pages(router: APIRouter, service: Service) -> None:
     router.add_route("/openapi.json", specification, ["GET"])
     router.add_route("/docs", docs, ["GET"])
     router.add_route("/docs/{file}", docs, ["GET"])
+
+
+def _console(router: APIRouter, service: Service) -> None:
+    paths = {path.name: path for path in _CONSOLE.iterdir()}
+
+    async def page(request: Request) -> Response:
+        name = request.path_params.get("file", "index.html")
+        if name not in paths:
+            raise HTTPException(404)
+        headers = {
+            "content-security-policy": _VIEWER_POLICY if name == REPORT else _CONSOLE_POLICY,
+            "x-content-type-options": "nosniff",
+            "cache-control": "no-cache",  # an upgrade must not mix old scripts with new
+        }
+        return FileResponse(paths[name], headers=headers)
+
+    async def to_index(request: Request) -> Response:
+        return RedirectResponse("../console")  # relative, as a proxy may add a path
+
+    router.add_route("/console", page, ["GET"])
+    router.add_route("/console/", to_index, ["GET"])
+    router.add_route("/console/index.html", to_index, ["GET"])
+    router.add_route("/console/{file}", page, ["GET"])

@@ -1,12 +1,19 @@
 """What the server says about itself and its models, as plain data that REST and gRPC both send."""
 
+import asyncio
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 import mlpserve
 from mlpserve.errors import ModelNotFound, Unavailable
 from mlpserve.examples import example_rows
+from mlpserve.model.bundle import MANIFEST, REPORT
+from mlpserve.model.manifest import Manifest
+from mlpserve.model.store import Store
 from mlpserve.schema import Number
 from mlpserve.serving.repository import Entry, Served
 from mlpserve.serving.service import Service
@@ -33,13 +40,16 @@ def server(service: Service) -> Json:
 def readiness(service: Service) -> Json:
     """Needs no API key, so it names no model."""
     live = [entry.live for entry in service.repository.entries.values() if entry.live]
-    devices = [served.predictor.engine.device for served in live]
+    devices = [served.predictor.device for served in live]
     state: Json = {"ready": service.ready}
     if devices:
         state["device"] = ", ".join(sorted({device.name for device in devices}))
         state["reason"] = "; ".join(sorted({device.reason for device in devices}))
+    if faults := sorted({served.fault for served in live if served.fault}):
+        state["device_faults"] = faults
     if not service.ready:
-        state["error"] = "the server is shutting down" if service.draining else "no model is live"
+        idle = "the device is failing" if faults else "no model is live"
+        state["error"] = "the server is shutting down" if service.draining else idle
     return state
 
 
@@ -51,10 +61,10 @@ async def described(service: Service, name: str, version: str) -> Served:
 
 async def model_ready(service: Service, name: str, version: str) -> bool:
     try:
-        await described(service, name, version)
+        served = await described(service, name, version)
     except (ModelNotFound, Unavailable):
         return False
-    return not service.draining
+    return not (service.draining or served.fault)
 
 
 def inputs(served: Served) -> list[Json]:
@@ -124,11 +134,34 @@ def status(service: Service, name: str) -> Json:
     entry = service.repository.entry(name)
     found = {
         "name": name,
-        "ready": entry.live is not None and not service.draining,
+        "ready": entry.live is not None and not (service.draining or entry.live.fault),
         "live_version": entry.live.version if entry.live else None,
         "versions": _versions(entry),
     }
     return found | {"error": entry.listing.fault} if entry.listing.fault else found
+
+
+async def manifests(service: Service, name: str) -> list[Json]:
+    """What each version on disk says of itself, if its manifest can be read. None is loaded."""
+    store = Store(service.settings.models)
+    versions = sorted(service.repository.entry(name).listing.versions)
+    return await asyncio.to_thread(_summaries, [store.path(name, number) for number in versions])
+
+
+def _summaries(folders: list[Path]) -> list[Json]:
+    found = []
+    for folder in folders:
+        with suppress(OSError, ValidationError):
+            manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+            found.append(
+                {
+                    "version": folder.name,
+                    "created": manifest.provenance.get("created"),
+                    "metrics": manifest.metrics,
+                    "report": REPORT in manifest.checksums,
+                }
+            )
+    return found
 
 
 def interface(served: Served) -> Json:
@@ -150,9 +183,11 @@ def _versions(entry: Entry) -> list[Json]:
         if number in refused:
             version |= {"role": "refused", "error": str(refused[number])}
         elif served := entry.loaded.get(str(number)):
-            device = served.predictor.engine.device
+            device = served.predictor.device
             version |= {"role": entry.role(served), "loaded": True, "device": vars(device)}
             version["metrics"] = served.bundle.manifest.metrics
+            if served.fault:
+                version["device_fault"] = served.fault
             if served is entry.canary:
                 version["share"] = entry.share
         found.append(version)

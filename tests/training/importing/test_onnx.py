@@ -6,8 +6,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper, parser
+from typer.testing import CliRunner
 
+from mlpserve.cli import build
 from mlpserve.errors import InvalidInput
+from tests.docs import examples
 
 SUM = "y = MatMul(x, w)"
 PLAIN = "(float[N,2] x) => (float[N,1] y)"
@@ -233,3 +236,15 @@ def test_onnx_needs_no_train_extra_and_keras_says_that_it_does(write, table, tmp
     done = run("m.h5")
     assert done.returncode == 2
     assert "needs the train extra" in done.stderr
+
+
+def test_the_commands_in_the_docs(write, table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write().rename("power.onnx")
+    table("speed,density,power\n1,10,21\n2,20,42\n")
+    first, second = (
+        CliRunner().invoke(build(["import"]), line.split()[1:], catch_exceptions=False).stdout
+        for line in examples("docs/importing.md")
+    )
+    assert "power:1 (live)" in first
+    assert "To make it live: mlpserve models promote power 2" in second

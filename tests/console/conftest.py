@@ -1,0 +1,65 @@
+import pytest
+
+from mlpserve.schema import Category, Number, Schema
+from tests import bundles
+from tests.browser import chromium, visit  # noqa: F401
+from tests.compat.conftest import installed, run  # noqa: F401
+from tests.servers import Server
+
+KEY = "open sesame"
+# Each would end a quotation or start an instruction in HTML, a shell, Python or JSON.
+NAMES = (
+    "<img src=x onerror=alert(1)>",
+    'it\'s $(touch ran) `touch ran` !! \\ "q"; touch ran #',
+    "__proto__",
+    "w" * 300,
+)
+LEVELS = (
+    "</option><script>alert(1)</script>",
+    "';touch ran;'\n\"+open('ran','w').name+\"\\",
+    "Bodø \N{DOG FACE} \N{RIGHT-TO-LEFT OVERRIDE}\x1b[2J\x9b %s {0}",
+)
+AWKWARD = Schema(
+    features=(
+        Number(name=NAMES[0], seen=(0, 10)),
+        Category(name=NAMES[1], levels=LEVELS),
+        Number(name=NAMES[2], seen=(1e9, 1e9 + 1)),
+        Number(name=NAMES[3], nullable=True),
+    ),
+    target="</b><svg onload=alert(1)>",
+)
+
+
+@pytest.fixture(scope="package")
+def folder(tmp_path_factory):
+    """A test that changes a model publishes its own."""
+    folder = tmp_path_factory.mktemp("models")
+    bundles.publish(folder, "mixed", bundles.MIXED, intervals=True)
+    bundles.publish(folder, "mixed", bundles.MIXED, intervals=True, bias=100)
+    bundles.publish(folder, "awkward", AWKWARD)
+    return folder
+
+
+@pytest.fixture(scope="package")
+def server(folder):
+    with Server(folder) as running:
+        yield running
+        assert not running.events("internal error")
+
+
+@pytest.fixture(scope="package")
+def locked(folder):
+    with Server(folder, env={"MLPSERVE_API_KEYS": KEY}, max_request_rows=40) as running:
+        yield running
+
+
+@pytest.fixture
+def console(server, visit):  # noqa: F811
+    """The console at `place`, once it has drawn its curve."""
+
+    def open_console(place, **options):
+        page = visit(f"{server.rest}/console#{place}", **options)
+        page.wait_for_selector(".plot")
+        return page
+
+    return open_console
