@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import grpc
 import numpy as np
 import pytest
 import trustme
@@ -89,6 +90,24 @@ def test_a_lost_connection_and_a_proxys_502_are_retried(open_client, proxy):
     assert proxy.posts == 3
 
 
+def test_a_grpc_call_that_a_stopping_server_cancels_is_retried(open_client):
+    codes = [grpc.StatusCode.CANCELLED, grpc.StatusCode.UNAVAILABLE]
+
+    def index(request, call):
+        return call.abort(codes.pop(0), "stopping") if codes else b""
+
+    methods = {"RepositoryIndex": grpc.unary_unary_rpc_method_handler(index)}
+    handler = grpc.method_handlers_generic_handler("inference.GRPCInferenceService", methods)
+    with ThreadPoolExecutor(1) as pool:
+        mock = grpc.server(pool, [handler], options=[("grpc.so_reuseport", 0)])
+        port = mock.add_insecure_port("127.0.0.1:0")
+        mock.start()
+        try:
+            assert (open_client(f"grpc://127.0.0.1:{port}").models(), codes) == ({}, [])
+        finally:
+            mock.stop(None).wait()
+
+
 def test_other_failures_are_not_retried(open_client, proxy):
     client = open_client(proxy.url)
     for posts, (status, headers, kind, message) in enumerate(
@@ -137,7 +156,8 @@ def test_a_late_reply_is_not_taken_for_the_next_calls(connect, slow):
     client.predict("numeric", MANY)
     with pytest.raises(errors.DeadlineExceeded):
         client.predict("numeric", ROW, timeout=0.02)
-    assert client.predict("numeric", MANY * 2).tolist() == [12] * 1024
+    assert client.predict("numeric:2", MANY).tolist() == [106] * 1024
+    eventually(lambda: slow.metric("queue_rows") == 0)
 
 
 def test_a_forked_process_has_its_own_connection(proxy, slow):

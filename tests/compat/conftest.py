@@ -1,5 +1,6 @@
 import os
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -33,6 +34,13 @@ def run():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def in_kserve(installed, run):
+    """Run the Python of KServe's environment, where mlpserve's client can be imported too."""
+    sources = {"PYTHONPATH": f"{ROOT / 'server'}:{ROOT / 'proto'}"}
+    return partial(run, installed("kserve") / "bin/python", env=sources)
 
 
 @pytest.fixture(scope="session")

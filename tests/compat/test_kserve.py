@@ -8,16 +8,12 @@ from tests.docs import ROOT
 
 ERROR = 'row 1, feature "speed": -4 is below the limit 0'
 WARNINGS = [{"row": 0, "feature": "speed", "message": "40 is above the training range 0 to 25"}]
-SOURCES = {"PYTHONPATH": f"{ROOT / 'server'}:{ROOT / 'proto'}"}
 
 
 @pytest.fixture(scope="module")
-def seen(server, installed, run):
-    python, script = (
-        installed("kserve") / "bin/python",
-        ROOT / "tests/compat/clients/with_kserve.py",
-    )
-    return json.loads(run(python, script, server.rest, server.grpc, env=SOURCES))
+def seen(server, in_kserve):
+    script = ROOT / "tests/compat/clients/with_kserve.py"
+    return json.loads(in_kserve(script, server.rest, server.grpc))
 
 
 def test_v1(seen):
@@ -32,10 +28,10 @@ def test_v1(seen):
 
 @pytest.mark.parametrize("way", ["rest-json", "rest-binary", "grpc-list", "grpc-binary"])
 def test_v2(seen, way):
-    found = seen[way]
-    numbers = {"model": ["numeric", "1"], "id": "a", "prediction": [[23], [25]]}
+    found, version = seen[way], "1" if "grpc" in way else None  # its REST client drops the version
+    numbers = {"model": ["numeric", version], "id": "a", "prediction": [[23], [25]]}
     assert found["floats"] == found["integers"] == numbers
-    assert found["mixed"] == {"model": ["mixed", "1"], "id": "b", "upper": [[77]]}
+    assert found["mixed"] == {"model": ["mixed", version], "id": "b", "upper": [[77]]}
     assert found["warnings"] == WARNINGS
     assert found["bad"][0] == (400 if way.startswith("rest") else "INVALID_ARGUMENT")
     assert found["bad"][1].startswith(ERROR)
@@ -47,7 +43,3 @@ def test_health(seen):
 
 def test_our_client_works_after_kserves_on_its_older_protobuf(seen):
     assert seen["beside"] == [23, 25]
-
-
-def test_kserve_can_be_imported_after_our_client(installed, run):
-    run(installed("kserve") / "bin/python", "-c", "import mlpserve.client.rpc, kserve", env=SOURCES)

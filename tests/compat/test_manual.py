@@ -72,9 +72,9 @@ def test_python(wind, capsys):
     assert capsys.readouterr().out == "[11.94]\n[11.94] [10.94] [12.94] 1\n[[11.94]]\n"
 
 
-def test_kserve(wind, installed, run):
-    code = aimed_at(wind, example(CLIENTS, "KServe"))
-    assert f"'predictions': [{ANSWER}]" in run(installed("kserve") / "bin/python", "-c", code)
+def test_kserve_imported_after_our_grpc_client(wind, in_kserve):
+    code = "import mlpserve.client.rpc\n" + aimed_at(wind, example(CLIENTS, "KServe"))
+    assert f"'predictions': [{ANSWER}]" in in_kserve("-c", code)
 
 
 def test_node(wind, installed, run):

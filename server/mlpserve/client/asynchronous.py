@@ -7,9 +7,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpserve.client.endpoint import Endpoint, File
+from mlpserve.client.base import BaseClient
+from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Carrier, ModelMetadata, Transient
-from mlpserve.client.plan import Plan, Steps, Version, advance
+from mlpserve.client.plan import Steps, Version, advance
 from mlpserve.errors import MlpserveError
 from mlpserve.prediction import Prediction
 
@@ -18,34 +19,8 @@ T = TypeVar("T")
 _INLINE_ROWS = 2000
 
 
-class AsyncClient:
+class AsyncClient(BaseClient):
     """`Client`, for the tasks of one event loop. Large inputs are encoded on a thread."""
-
-    def __init__(
-        self,
-        url: str = "http://localhost:8000",
-        *,
-        api_key: str | None = None,
-        timeout: float | None = 60,
-        retries: int = 4,
-        tls_ca: File | None = None,
-        tls_cert: File | None = None,
-        tls_key: File | None = None,
-    ) -> None:
-        self._endpoint = endpoint = Endpoint.of(url, api_key, tls_ca, tls_cert, tls_key)
-        self._plan, self._closed = Plan(endpoint, timeout, retries), False
-        self._transport: Carrier
-        if endpoint.grpc:
-            from mlpserve.client import rpc
-
-            self._transport = rpc.AsyncTransport(endpoint)
-        else:
-            from mlpserve.client import rest_async
-
-            self._transport = rest_async.Transport(endpoint)
-
-    def __repr__(self) -> str:
-        return f"<AsyncClient {self._endpoint}>"
 
     async def __aenter__(self) -> Self:
         return self
@@ -82,6 +57,15 @@ class AsyncClient:
 
     async def server_metadata(self, *, timeout: float | None = None) -> dict[str, Any]:
         return await self._run(self._plan.server(timeout))
+
+    def _open(self, endpoint: Endpoint) -> Carrier:
+        if endpoint.grpc:
+            from mlpserve.client import rpc
+
+            return rpc.AsyncTransport(endpoint)
+        from mlpserve.client import rest_async
+
+        return rest_async.Transport(endpoint)
 
     async def _run(self, steps: Steps[T], threaded: bool = False) -> T:
         answer, error = None, None

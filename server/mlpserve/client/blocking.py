@@ -6,16 +6,17 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpserve.client.endpoint import Endpoint, File
+from mlpserve.client.base import BaseClient
+from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Carrier, ModelMetadata, Transient
-from mlpserve.client.plan import Plan, Steps, Version, advance
+from mlpserve.client.plan import Steps, Version, advance
 from mlpserve.errors import MlpserveError
 from mlpserve.prediction import Prediction
 
 T = TypeVar("T")
 
 
-class Client:
+class Client(BaseClient):
     """A server at `http(s)://host:port` over REST, or at `grpc(s)://host:port` over gRPC.
 
     Keep one and share it between threads: it holds its connections open. `timeout` is in seconds,
@@ -23,32 +24,6 @@ class Client:
     often a request is sent again when the server is overloaded or cannot be reached. The TLS
     options are PEM files: the authority to trust, and a client certificate with its key.
     """
-
-    def __init__(
-        self,
-        url: str = "http://localhost:8000",
-        *,
-        api_key: str | None = None,
-        timeout: float | None = 60,
-        retries: int = 4,
-        tls_ca: File | None = None,
-        tls_cert: File | None = None,
-        tls_key: File | None = None,
-    ) -> None:
-        self._endpoint = endpoint = Endpoint.of(url, api_key, tls_ca, tls_cert, tls_key)
-        self._plan, self._closed = Plan(endpoint, timeout, retries), False
-        self._transport: Carrier
-        if endpoint.grpc:
-            from mlpserve.client import rpc
-
-            self._transport = rpc.Transport(endpoint)
-        else:
-            from mlpserve.client import rest_blocking
-
-            self._transport = rest_blocking.Transport(endpoint)
-
-    def __repr__(self) -> str:
-        return f"<Client {self._endpoint}>"
 
     def __enter__(self) -> Self:
         return self
@@ -96,6 +71,15 @@ class Client:
     def server_metadata(self, *, timeout: float | None = None) -> dict[str, Any]:
         """The server's `name`, `version`, `extensions` and `limits`."""
         return self._run(self._plan.server(timeout))
+
+    def _open(self, endpoint: Endpoint) -> Carrier:
+        if endpoint.grpc:
+            from mlpserve.client import rpc
+
+            return rpc.Transport(endpoint)
+        from mlpserve.client import rest_blocking
+
+        return rest_blocking.Transport(endpoint)
 
     def _run(self, steps: Steps[T]) -> T:
         answer, error = None, None
