@@ -63,7 +63,7 @@ async def _within(answer: asyncio.Future[bytes], seconds: float) -> bytes:
 
 
 class _Connection(asyncio.Protocol):
-    """An HTTP client library would send a fifth as many requests, and so be the limit itself."""
+    """Bare httptools on ready-made bytes, so that one process can keep up with one server."""
 
     transport: asyncio.Transport
 

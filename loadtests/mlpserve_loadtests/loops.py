@@ -15,6 +15,7 @@ from mlpserve_loadtests.tally import Tally
 _PROBE_SECONDS = 0.02
 _PROBES_A_REPORT = 10
 _PAUSE_SECONDS = 0.01
+_ROUNDING = 5e-8  # a request that is due just as the window opens is inside it
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Driver:
         self, load: Load, begin: float, order: Iterator[int], checker: Checker, alarm: Alarm
     ) -> None:
         self._load, self._order, self._check, self._alarm = load, order, checker.check, alarm
-        self._begin, self._opens = begin, begin + load.warm_up
+        self._begin, self._opens = begin, begin + load.warm_up - _ROUNDING
         self._closes = self._opens + load.duration
         self._tally = Tally()
         # The open loop's requests are numbered. Only counts are kept, so a backlog takes no room.
@@ -94,7 +95,7 @@ class Driver:
             await self._send(lane, now)
 
     async def _open(self, lanes: list[Lane], rate: float) -> None:
-        warming = math.ceil(self._load.warm_up * rate)
+        warming = math.ceil((self._opens - self._begin) * rate)
         total = math.ceil((self._closes - self._begin) * rate)
         working = asyncio.gather(*(self._take_turns(lane, rate, total) for lane in lanes))
         while self._released < total:

@@ -39,6 +39,8 @@ def dialect_for(target: Target, asked: wire.Dialect | None) -> wire.Dialect:
         raise InvalidInput(f"--protocol {dialect} needs a URL such as {example}, not {endpoint}")
     if dialect == "named" and not target.native:
         raise InvalidInput(f"{target.server} has no named features; use --protocol json")
+    if dialect in ("binary", "stream") and target.server.startswith("mlserver "):
+        raise InvalidInput(f"MLServer lacks Triton's {dialect} extension; use json or grpc")
     return dialect
 
 

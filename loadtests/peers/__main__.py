@@ -5,8 +5,6 @@ import json
 import os
 import platform
 import re
-import shutil
-import signal
 import sys
 from dataclasses import asdict
 from fnmatch import fnmatch
@@ -30,7 +28,7 @@ def parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("action", nargs="?", default="run", choices=("run", "install", "tune", "report"))
-    add("--cache", type=Path, default=Path.home() / ".cache" / "mlpserve-peers", metavar="DIR")
+    add("--cache", type=Path, default=recipes.CACHE, metavar="DIR")
     add("--out", type=Path, default=Path("dist/peers"), metavar="DIR", help="results merge here")
     add("--cells", nargs="+", default=["*"], metavar="PATTERN", help="such as 'named-*-64'")
     add("--servers", nargs="+", choices=(*OURS, *PEERS, EMPTY), help="instead of each cell's own")
@@ -72,22 +70,15 @@ def main() -> None:
 def _execute(
     options: argparse.Namespace, plan: dict[Cell, list[str]], results: dict[str, Any]
 ) -> None:
-    missing = [tool for tool in ("wrk", "h2load", "taskset", "chrt") if not shutil.which(tool)]
-    if missing:
-        raise Failed(f"these programs are not on PATH: {', '.join(missing)}")
-    cores = sorted(os.sched_getaffinity(0))
-    if len(cores) < 2:
-        raise Failed("the benchmark needs two cores")
-    os.sched_setaffinity(0, {cores[0]})
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     results["machine"] = {
         "cpu": cpu[0] if cpu else platform.machine(),
-        "cores": len(cores),
+        "cores": len(os.sched_getaffinity(0)),
         "python": platform.python_version(),
         "versions": [f"mlpserve=={mlpserve.__version__}", *map(recipes.version, PEERS)],
     }
     tuned = set()
-    with Fleet(options.cache, cores[-1]) as fleet:
+    with Fleet(options.cache) as fleet:
         for cell, servers in plan.items():
             if options.action == "run":
                 settings = {name: tuning.settings_for(name, cell) for name in servers}
@@ -114,8 +105,6 @@ def _save(results: dict[str, Any], out: Path) -> str:
 
 
 if __name__ == "__main__":
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that no server is left stopped
-        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         main()
     except Failed as error:

@@ -3,9 +3,11 @@
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,6 +25,7 @@ from .cells import EMPTY, TRAINED, Cell, spoken
 from .recipes import Settings, Site
 
 _START_SECONDS = 90
+_TOOLS = ("wrk", "h2load", "taskset", "chrt")
 
 
 class Failed(Exception):
@@ -65,10 +68,13 @@ class Server:
         log = (self.site.folder / "log").read_text(errors="replace")[-3000:]
         return Failed(f"{self.name} {what}; its log ends:\n{log}")
 
+    def metrics(self) -> str:
+        return self._ask("GET", "/metrics", Request(b"", {}))[1].decode()
+
     def batches(self) -> tuple[float, float]:
         """mlpserve's rows and calls of the model so far."""
-        text = self._ask("GET", "/metrics", Request(b"", {}))[1].decode()
-        samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+        families = text_string_to_metric_families(self.metrics())
+        samples = [sample for family in families for sample in family.samples]
         rows, calls = (
             sum(sample.value for sample in samples if sample.name == f"mlpserve_batch_rows_{part}")
             for part in ("sum", "count")
@@ -79,16 +85,22 @@ class Server:
         """Resident memory, summed over its processes."""
         return float(sum(process.memory_info().rss for process in self._family())) / 1e6
 
+    def cpu_seconds(self) -> float:
+        with suppress(psutil.NoSuchProcess):
+            if self._process.poll() is None:
+                return float(sum(sum(process.cpu_times()[:2]) for process in self._family()))
+        raise self.failure("lost a process")
+
     def others_seconds(self) -> float:
         """Grows by the time that other programs run on its core."""
         core = psutil.cpu_times(percpu=True)[self._core]
-        return float(core.user + core.nice + core.system) - self._cpu_seconds()
+        return float(core.user + core.nice + core.system) - self.cpu_seconds()
 
     def settle(self) -> None:
         """Let it finish the requests that a generator left behind."""
         used = -1.0
         for _ in range(100):
-            before, used = used, self._cpu_seconds()
+            before, used = used, self.cpu_seconds()
             if used == before:
                 return
             time.sleep(0.03)
@@ -107,12 +119,6 @@ class Server:
         self.signal(signal.SIGKILL)
         self._process.wait()
 
-    def _cpu_seconds(self) -> float:
-        with suppress(psutil.NoSuchProcess):
-            if self._process.poll() is None:
-                return float(sum(sum(process.cpu_times()[:2]) for process in self._family()))
-        raise self.failure("lost a process")
-
     def _family(self) -> list[psutil.Process]:
         parent = psutil.Process(self._process.pid)
         return [parent, *parent.children(recursive=True)]
@@ -125,11 +131,25 @@ class Server:
 
 
 class Fleet:
-    def __init__(self, cache: Path, core: int) -> None:
-        self._cache, self._core = cache, core
+    """Moves this process, and so the load generators, to one core. The servers get another."""
+
+    def __init__(self, cache: Path) -> None:
+        missing = [tool for tool in _TOOLS if not shutil.which(tool)]
+        if missing:
+            raise Failed(f"these programs are not on PATH: {', '.join(missing)}")
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) < 2:
+            raise Failed("the benchmark needs two cores")
+        os.sched_setaffinity(0, cores[:1])
+        for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that no server is left stopped
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+        self._cache, self._core = cache, cores[-1]
         self._scratch = tempfile.TemporaryDirectory(prefix="peers-")
         self.folder = Path(self._scratch.name)
-        self._graphs = {n: workload.publish(self.folder / n, n) for n in workload.LAYERS}
+        self._graphs = {
+            name: workload.publish(self.folder / name, layers)
+            for name, layers in workload.LAYERS.items()
+        }
         self._workloads: dict[tuple[str, int, Dialect], workload.Workload] = {}
         self._kept: dict[tuple[str, str, str], Server] = {}
         self._started: list[Server] = []
@@ -154,11 +174,13 @@ class Fleet:
     def start(self, name: str, cell: Cell, settings: Settings) -> tuple[Server, float]:
         """A new server, and its seconds from launch to first prediction."""
         probe = self.workload(name, Cell("probe", "named", cell.network, 1, ()))
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        site = Site(self._cache, folder, self._graph(cell), *_free_ports())
-        server = Server(name, settings, site, self._core)
-        self._started.append(server)
+        server = self.launch(name, self._graph(cell), settings)
         return server, server.first_prediction(probe.dialect, probe.requests[0])
+
+    def launch(self, name: str, graph: Path, settings: Settings) -> Server:
+        site = Site(self._cache, Path(tempfile.mkdtemp(dir=self.folder)), graph, *_free_ports())
+        self._started.append(server := Server(name, settings, site, self._core))
+        return server
 
     @contextmanager
     def awake(self, name: str, cell: Cell, settings: Settings) -> Iterator[Server]:

@@ -8,6 +8,7 @@ import signal
 import struct
 import subprocess
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,9 @@ def load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes
     """`rate` counts requests, or a stream's messages. `generator_cpu` is a share of its core."""
     before = _children_cpu()
     if cell.rest:
-        run = _wrk(server, cell, work, seconds)
+        path, host = recipes.path(server.name, work.dialect), f"127.0.0.1:{server.site.http_port}"
+        requests = (wire.http_request(path, host, request) for request in work.requests)
+        run = wrk(server, requests, cell.in_flight, seconds)
     else:
         run = _h2load(server, cell, work, seconds, reply_bytes)
     if run["errors"]:
@@ -38,18 +41,16 @@ def load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes
     return run | {"generator_cpu": (_children_cpu() - before) / run["seconds"]}
 
 
-def _wrk(server: Server, cell: Cell, work: Workload, seconds: float) -> Run:
-    file, host = server.site.folder / f"{cell.name}.requests", f"127.0.0.1:{server.site.http_port}"
-    if not file.exists():
-        path = recipes.path(server.name, work.dialect)
-        requests = (wire.http_request(path, host, request) for request in work.requests)
-        file.write_bytes(b"".join(b"%d\n%b" % (len(request), request) for request in requests))
-    command = ["wrk", "-t1", f"-c{cell.in_flight}", f"-d{int(seconds) + 1}s", "--timeout", "5s"]
-    command += ["-s", str(_SCRIPT), f"http://{host}", "--", str(file)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
+def wrk(server: Server, requests: Iterable[bytes], connections: int, seconds: float) -> Run:
+    """Sends whole HTTP requests in turn."""
+    file = server.site.folder / "requests"
+    file.write_bytes(b"".join(b"%d\n%b" % (len(request), request) for request in requests))
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{int(seconds) + 1}s", "--timeout", "5s"]
+    command += ["-s", str(_SCRIPT), f"http://127.0.0.1:{server.site.http_port}", "--", str(file)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         time.sleep(seconds)
-        wrk.send_signal(signal.SIGINT)  # its own duration takes only whole seconds
-        found = json.loads(wrk.communicate()[0].splitlines()[-1])
+        process.send_signal(signal.SIGINT)  # its own duration takes only whole seconds
+        found = json.loads(process.communicate()[0].splitlines()[-1])
     elapsed = found["microseconds"] / 1e6
     return {
         "rate": found["requests"] / elapsed,

@@ -17,6 +17,8 @@ from .workload import FEATURES, MODEL
 
 Settings = dict[str, Any]
 
+CACHE = Path.home() / ".cache" / "mlpserve-peers"
+
 _HERE = Path(__file__).parent
 _APPS = _HERE / "apps"
 _OUR_FLAGS = {
@@ -80,7 +82,7 @@ def launcher(server: str, settings: Settings, site: Site) -> tuple[list[str], di
     if server in _OUR_FLAGS:
         command = [python, "-m", "mlpserve", "serve", "--models", site.graph.parents[2]]
         command += ["--http-port", site.http_port, "--grpc-port", site.grpc_port]
-        command += _OUR_FLAGS[server]
+        command += [*_OUR_FLAGS[server], *settings.get("flags", ())]
     elif server == "mosec":
         command += ["--address", "127.0.0.1", "--port", site.http_port, "--log-level", "error"]
         command += ["--path", site.folder / "sockets", "--timeout", 30_000]

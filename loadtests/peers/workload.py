@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -31,10 +32,10 @@ class Workload:
     expected: NDArray[np.float32]  # [requests, rows]
 
 
-def graph(network: str) -> bytes:
+def graph(layers: Sequence[int]) -> bytes:
     random = np.random.default_rng(0)
     nodes, weights, flowing = [], [], "features"
-    for layer, (inputs, units) in enumerate(pairwise(LAYERS[network])):
+    for layer, (inputs, units) in enumerate(pairwise(layers)):
         kernel = random.normal(0, (2 / inputs) ** 0.5, (inputs, units))
         for name, array in {f"w{layer}": kernel, f"b{layer}": random.normal(0, 0.1, units)}.items():
             weights.append(numpy_helper.from_array(array.astype(np.float32), name))
@@ -43,39 +44,47 @@ def graph(network: str) -> bytes:
         if units > 1:
             flowing = f"relu{layer}"
             nodes.append(helper.make_node("Relu", [total], [flowing]))
-    source = helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, len(FEATURES)])
+    source = helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, layers[0]])
     result = helper.make_tensor_value_info("prediction", TensorProto.FLOAT, [None, 1])
     model = helper.make_model(
-        helper.make_graph(nodes, network, [source], [result], weights),
+        helper.make_graph(nodes, MODEL, [source], [result], weights),
         opset_imports=[helper.make_opsetid("", 17)],
         ir_version=9,
     )
     return model.SerializeToString()
 
 
-def publish(models: Path, network: str) -> Path:
+def publish(models: Path, layers: Sequence[int]) -> Path:
     """Make the bundle, with ranges and a training profile. Returns the ONNX file inside it."""
-    rows = _rows(10_000, seed=1)
-    ranges = zip(FEATURES, rows.min(0), rows.max(0), strict=True)
-    schema = Schema(features=tuple(Number(name=name, seen=seen) for name, *seen in ranges))
+    rows = _rows(2000, seed=1, width=layers[0])
+    schema = Schema(features=tuple(Number(name=f"x{at}", seen=(-2, 2)) for at in range(layers[0])))
     store = Store(models)
     with store.stage(MODEL) as folder:
-        (folder / "model.onnx").write_bytes(graph(network))
+        (folder / "model.onnx").write_bytes(graph(layers))
         seal(folder, schema, training_rows=rows)
         store.publish(folder, MODEL)
     return models / MODEL / "1" / "model.onnx"
 
 
-def train(home: Path) -> Path:
-    """The default model of a simulated table, trained only if `home` lacks it."""
+def train(home: Path, levels: int = 0) -> Path:
+    """The default model of a simulated table, trained only if `home` lacks it.
+
+    With `levels`, three columns are categories of that many, and a tenth of all cells are empty.
+    """
     graph = home / "models" / MODEL / "1" / "model.onnx"
     if not graph.exists():
-        rows, table = _rows(2000, seed=1), home / "table.csv"
-        noise = np.random.default_rng(3).normal(0, 0.1, len(rows))
+        rows, table, random = _rows(2000, seed=1), home / "table.csv", np.random.default_rng(3)
+        noise = random.normal(0, 0.1, len(rows))
         target = np.sin(rows[:, :6] * rows[:, 6:12]).sum(1) + rows[:, 12] ** 2 + noise
         home.mkdir(parents=True, exist_ok=True)
         header = ",".join((*FEATURES, "y"))
-        np.savetxt(table, np.c_[rows, target], "%.4f", ",", header=header, comments="")
+        cells = rows.astype(str)
+        if levels:
+            cells[:, :3] = np.char.add(
+                "kind ", np.digitize(rows[:, :3], np.linspace(-2, 2, levels + 1)[1:-1]).astype(str)
+            )
+            cells[random.random(cells.shape) < 0.1] = ""
+        np.savetxt(table, np.c_[cells, target.round(4)], "%s", ",", header=header, comments="")
         command = [sys.executable, "-m", "mlpserve", "train", str(table), "--target", "y"]
         command += ["--name", MODEL, "--models", str(home / "models")]
         subprocess.run(command, stdout=sys.stderr, check=True)
@@ -91,8 +100,8 @@ def workload(cell: Cell, dialect: Dialect, onnx_file: Path) -> Workload:
     return Workload(dialect, requests, expected.reshape(count, cell.rows))
 
 
-def _rows(count: int, seed: int) -> NDArray[np.float64]:
-    return np.random.default_rng(seed).uniform(-2, 2, (count, len(FEATURES))).round(4)
+def _rows(count: int, seed: int, width: int = len(FEATURES)) -> NDArray[np.float64]:
+    return np.random.default_rng(seed).uniform(-2, 2, (count, width)).round(4)
 
 
 def _request(dialect: Dialect, rows: NDArray[np.float64]) -> wire.Request:
