@@ -37,7 +37,8 @@ import sys, keras, pandas
 model = keras.saving.load_model(sys.argv[1])
 table = pandas.read_csv(sys.argv[2])
 outputs = model.predict(table.filter(like="x").to_numpy(), batch_size=1024, verbose=0)
-table.assign(**{name: values[:, 0] for name, values in outputs.items()}).to_csv(sys.argv[3], index=False)
+table = table.assign(**{name: values[:, 0] for name, values in outputs.items()})
+table.to_csv(sys.argv[3], index=False)
 """
 
 

@@ -62,6 +62,9 @@ class DataRecipe(ReadOptions):
     angles: dict[str, PositiveFloat] = Field(
         {}, description="For a column that wraps around, its period, such as 360."
     )
+    units: dict[str, str] = Field(
+        {}, description="For cells such as `12 kg`, the unit; a cell in another is damaged."
+    )
     filters: tuple[Filter, ...] = Field((), description="Rows to keep or drop, applied in turn.")
     not_missing: tuple[float, ...] = Field(
         (), description="Values that look like missing markers but are real."

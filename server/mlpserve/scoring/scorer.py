@@ -33,21 +33,27 @@ class Inputs:
 
     schema: Schema
     columns: tuple[str, ...]  # of the table that it was trained on, in order, if they are known
+    units: dict[str, str]  # that its cells carried, such as kg
     options: ReadOptions
 
     @classmethod
     def of(cls, bundle: Bundle, options: ReadOptions) -> "Inputs":
-        """Training's missing markers still hold, but not its separator or decimal mark."""
+        """Training's missing markers and units hold, but not its separator or decimal mark."""
         known = _RECIPE in bundle.manifest.checksums
         data = tomllib.loads(bundle.read(_RECIPE).decode()).get("data", {}) if known else {}
         missing = (*options.missing, *map(str, data.get("missing", ())))
         options = options.model_copy(update={"missing": missing})
-        return cls(bundle.manifest.model_schema, tuple(data.get("columns", ())), options)
+        columns, units = tuple(data.get("columns", ())), data.get("units", {})
+        return cls(bundle.manifest.model_schema, columns, units, options)
 
     def open(self, source: object) -> Source:
         return Source(source, self.options, (*self.schema.names, *sorted(self.schema.ignored)))
 
     def named(self, table: Table) -> Table:
+        table = self._headed(table)
+        return table.in_units(self.units) if self.units else table
+
+    def _headed(self, table: Table) -> Table:
         """A table with no header takes the names that its number of columns implies."""
         schema, width = self.schema, len(table.names)
         if table.has_header:

@@ -55,9 +55,13 @@ def decimal_votes(text: pl.Series) -> dict[str, int]:
     """For each decimal mark, how many cells are numbers with that mark alone."""
     if text.is_empty():
         return {".": 0, ",": 0}
-    digits = bare(text)["digits"]
+    digits = text if text.str.contains("^-?[0-9][0-9.,]*$").all() else bare(text)["digits"]
     point, comma = (digits.str.contains(_pattern(mark)) for mark in ".,")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+
+
+def all_whole(text: pl.Series) -> bool:
+    return text.cast(pl.Int64, strict=False).null_count() == text.null_count()
 
 
 def undecided(text: pl.Series) -> pl.Series:
@@ -65,10 +69,10 @@ def undecided(text: pl.Series) -> pl.Series:
     return bare(text)["digits"].str.contains(_EITHER).fill_null(value=False)
 
 
-def parse(text: pl.Series, mark: str) -> tuple[pl.Series, str | None]:
+def parse(text: pl.Series, mark: str, unit: str | None) -> tuple[pl.Series, str | None]:
     """Floats, null where a cell is not a number, and the unit that the cells carry.
 
-    A cell in another unit than the commonest is not a number.
+    A cell in another unit than `unit`, or else than the commonest, is not a number.
     """
     plain = text if mark == "." else text.str.replace_many([".", ","], ["!", "."])
     values = _floats(plain)
@@ -79,7 +83,7 @@ def parse(text: pl.Series, mark: str) -> tuple[pl.Series, str | None]:
     rest = text.filter(values.is_null()).drop_nulls().unique(maintain_order=True)
     digits, units = bare(rest)
     valid = digits.str.contains(_pattern(mark)).fill_null(value=False)
-    unit = min(units.filter(valid).drop_nulls().mode(), default=None)
+    unit = unit or min(units.filter(valid).drop_nulls().mode(), default=None)
     valid &= units.is_null() | units.eq_missing(unit)
     spelt = digits.filter(valid).str.replace_all(f"[{_OTHER[mark]} '\u2019]", "")
     numbers = spelt.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)

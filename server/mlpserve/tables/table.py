@@ -35,7 +35,7 @@ class Values:
 
     array: Matrix  # NaN where a cell is missing or damaged
     damaged: NDArray[np.int64]  # the rows whose cells are neither a value nor a missing marker
-    wanted: Literal["a number", "a date"]
+    wanted: str  # what a damaged cell is not, such as "a date"
     unit: str | None = None
     offsets: Matrix | None = None  # each time's seconds ahead of UTC, if any cell gives them
 
@@ -58,6 +58,7 @@ class Table:
     broken: dict[int, str] = field(default_factory=dict)  # rows whose cells cannot be placed
     notes: tuple[str, ...] = ()
     other_sheets: tuple[str, ...] = ()  # of a workbook whose sheet the user did not name
+    units: dict[str, str] = field(default_factory=dict)  # the only one that a column may carry
     # Each column's decimal mark or date order, once known. A file's pieces share this.
     spellings: dict[str, str] = field(default_factory=dict)
 
@@ -74,6 +75,9 @@ class Table:
 
     def named(self, names: Sequence[str]) -> Self:
         return replace(self, frame=self.frame.rename(dict(zip(self.names, names, strict=True))))
+
+    def in_units(self, units: Mapping[str, str]) -> Self:
+        return replace(self, units={own: units[name] for name, own in self.find(units).items()})
 
     def find(self, wanted: Collection[str]) -> dict[str, str]:
         """This table's name for each wanted column that it has, in whatever letter case."""
@@ -122,7 +126,7 @@ class Table:
             parsed = column.cast(pl.Float64)
         else:
             column = self.text(name)
-            parsed, unit = numbers.parse(column, self.decimal_mark(name))
+            parsed, unit = numbers.parse(column, self.decimal_mark(name), self.units.get(name))
         array = parsed.to_numpy()
         if self._marker_numbers:
             array = np.where(np.isin(array, self._marker_numbers), np.nan, array)
@@ -130,9 +134,8 @@ class Table:
         if parsed.null_count() > column.null_count():
             unread |= parsed.is_null().to_numpy()
         damaged = self._damaged(column, unread)
-        return Values(
-            np.where(unread, np.nan, array) if unread.any() else array, damaged, "a number", unit
-        )
+        array = np.where(unread, np.nan, array) if unread.any() else array
+        return Values(array, damaged, f"a number in {unit}" if unit else "a number", unit)
 
     def read_times(self, name: str) -> Values:
         column, offsets = self.frame[name], None
@@ -227,6 +230,8 @@ class Table:
         if known := self.spellings.get(name) or self.options.decimal:
             return known
         column = self.text(name)
+        if numbers.all_whole(column.head(_SAMPLE_ROWS)) and numbers.all_whole(column):
+            return "."
         marked = column.head(_SAMPLE_ROWS).str.contains(numbers.MARKS).arg_true()
         votes = numbers.decimal_votes(column.gather(marked))
         # A few cells may be damaged ones, so a sample decides only by a wide margin.
@@ -265,8 +270,7 @@ class Table:
         return {mark: count + (mark in self.spellings.values()) for mark, count in votes.items()}
 
     def _spelt_times(self, name: str, column: pl.Series) -> tuple[pl.Series, pl.Series | None]:
-        distinct = column.drop_nulls().unique(maintain_order=True)
-        readings = times.split(distinct)
+        readings = times.split(column)
         order = self.options.date_order or self.spellings.get(name)
         if order is None:
             order, *others = times.likeliest_orders(readings)
@@ -275,18 +279,16 @@ class Table:
             for other in others:
                 differ = (readings[order] != readings[other]).arg_true()
                 if len(differ):
-                    row = int((column == distinct[differ[0]]).arg_true()[0])
+                    row = int(differ[0])
                     raise Ambiguous(
                         f"{self.where(row, name)}: {self.cell(name, row)} could be read with "
                         f"--date-order {order} or --date-order {other}, and no cell shows which"
                     )
-        as_number = distinct.str.replace(",", ".").str.strip_chars().cast(pl.Float64, strict=False)
-        seconds = readings[order].fill_null(times.number_seconds(as_number))
-
-        def spread(values: pl.Series) -> pl.Series:
-            return column.replace_strict(distinct, values, default=None, return_dtype=pl.Float64)
-
-        return spread(seconds), spread(readings["offset"]) if readings["offset"].count() else None
+        seconds = readings[order]
+        if seconds.null_count() > column.null_count():
+            plain = column.str.replace(",", ".").str.strip_chars().cast(pl.Float64, strict=False)
+            seconds = seconds.fill_null(times.number_seconds(plain))
+        return seconds, readings["offset"] if readings["offset"].count() else None
 
     def _damaged(self, column: pl.Series, unread: NDArray[np.bool_]) -> NDArray[np.int64]:
         rows = np.flatnonzero(unread)

@@ -64,10 +64,11 @@ def respelt(recipe: DataRecipe, table: Table) -> DataRecipe:
         raise InvalidInput("name the column to predict with --target")
     find = table.require
     lists = ("features", "drop", "numbers", "categories")
+    mappings = ("calendar", "angles", "units")
     recipe = recipe.model_copy(
         update={key: find(n) for key in ("target", "time", "group") if (n := getattr(recipe, key))}
         | {key: tuple(dict.fromkeys(map(find, getattr(recipe, key)))) for key in lists}
-        | {k: {find(n): v for n, v in getattr(recipe, k).items()} for k in ("calendar", "angles")}
+        | {key: {find(n): v for n, v in getattr(recipe, key).items()} for key in mappings}
     )
     roles = {
         "the target": [recipe.target],

@@ -32,6 +32,7 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
         raise InvalidInput("there is no table: name one, or set `table` in the recipe's [data]")
     table = _read(source, recipe, recipe.columns)
     recipe = roles.respelt(recipe, table)
+    table = table.in_units(recipe.units)
     columns, clock = roles.understand(table, recipe)
     notes = [*table.notes]
     rows = _usable_rows(table, columns, clock, recipe, notes)
@@ -212,7 +213,7 @@ def _test_columns(
     source: object, recipe: DataRecipe, training: Table, columns: list[Column], notes: list[str]
 ) -> tuple[list[Column], Indices]:
     """A separate test table's columns, read in the roles of `columns`, and its usable rows."""
-    table = _read(source, recipe, tuple(training.names))
+    table = _read(source, recipe, tuple(training.names)).in_units(_units(columns))
     found = [roles.read(table, table.require(c.name), c.role, c.levels) for c in columns]
     own = [*table.notes]
     rows = _usable_rows(table, found, None, recipe, own)
@@ -284,11 +285,16 @@ def _resolved(
             "categories": named("category"),
             "calendar": {column.name: column.parts for column in columns if column.parts},
             "angles": {n: period for n, period in recipe.angles.items() if n in named("number")},
+            "units": _units(columns),
             "time": clock.name if clock else None,
             "split": kind,
             "split_seed": seed % 2**32,
         }
     )
+
+
+def _units(columns: list[Column]) -> dict[str, str]:
+    return {c.name: c.values.unit for c in columns if c.values and c.values.unit}
 
 
 def _path(source: object) -> str | None:
