@@ -129,3 +129,9 @@ def test_the_commands_in_the_docs(tmp_path, monkeypatch):
     assert [done.exit_code for done in printed] == [0] * 5
     assert "wind:2 is the canary" in printed[2].stdout
     assert "wind:1 is live" in printed[4].stdout
+
+
+def test_show_gives_the_measured_coverage(models, tmp_path):
+    measured = {"nominal": 0.9, "coverage": 0.8126, "width": 12.5}
+    edit_manifest(publish(tmp_path, "wind", intervals=True), metrics={"intervals": measured})
+    assert "The 90% intervals held 81.3% of the test rows" in models("show", "wind")

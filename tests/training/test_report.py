@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,13 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from playwright.sync_api import sync_playwright
 
 from mlpserve.schema import Number
 from mlpserve.scoring.scores import scores
 from mlpserve_training.baselines import Baseline
+from mlpserve_training.data_recipe import DataRecipe
 from mlpserve_training.report import Findings, Layer, measures, write_report
 from mlpserve_training.report.charts import Axis
+from tests.browser import chromium, visit  # noqa: F401
 from tests.training.datasets import dataset_of
 
 MARKUP = '</style></svg><script>document.title="run"</script><img src=x>{{7*7}}'
@@ -81,9 +81,16 @@ def test_one_feature_gets_the_fitted_curve(render):
 def test_importance_finds_the_one_feature_that_matters():
     findings = findings_of()
     before = findings.dataset.test.features.copy()
-    rises = measures.importance(measures.Answers.of(findings), findings.predict)
+    rises = measures.importance(measures.Answers.of(findings), findings)
     assert rises == pytest.approx([np.sqrt(18 + 1 / 3) - np.sqrt(1 / 3), 0, 0], rel=0.15)
     assert (findings.dataset.test.features == before).all()
+
+
+def test_importance_finds_a_feature_that_is_constant_in_the_latest_rows():
+    findings = findings_of(split="ordered")
+    test = findings.dataset.test
+    test.features[:, 0], test.target[:] = 1, 3
+    assert measures.importance(measures.Answers.of(findings), findings)[0] > 3
 
 
 def test_coverage_is_measured_and_not_taken_from_the_aim(render):
@@ -93,6 +100,7 @@ def test_coverage_is_measured_and_not_taken_from_the_aim(render):
     text = words(render(findings))
     assert f"They held {inside.mean():.1%} of 1,000 test rows, with a mean width of 1.000" in text
     assert "The gap from the aim is beyond" in text
+    assert f"The 90% intervals held only {inside.mean():.1%}" in text.partition("Scores")[0]
     for rows in np.split(np.argsort(test.features[:, 0]), 5):
         assert f"200 {inside[rows].mean():.1%} 1.000" in text
 
@@ -103,8 +111,26 @@ def test_time_ordered_coverage_is_no_promise_and_is_given_by_period(render):
     text = words(render(findings))
     assert "They held 80.0%" in text
     assert "not a promise" in text
+    assert "chance" not in text
     assert "1 (earliest) 20 100.0%" in text
     assert "5 (latest) 20 0.0%" in text
+
+
+def test_a_band_that_falls_short_is_named_though_the_whole_does_not(render):
+    findings = findings_of(rows=4000, reach=1)
+    test = findings.dataset.test
+    test.target[np.argsort(test.features[:, 0])[-100:]] += 10
+    text = words(render(findings))
+    assert "They held 90.0%" in text
+    assert "they held only 50.0%" in text
+    assert "intervals held only" not in text
+
+
+@pytest.mark.parametrize("given", [{"test_rows": (1, 2)}, {"test_table": "later.csv"}])
+def test_rows_that_the_user_chose_are_called_neither_random_nor_the_latest(render, given):
+    for split in ("random", "ordered"):
+        text = words(render(findings_of(reach=1, split=split, recipe=DataRecipe(**given))))
+        assert not re.search("at random|latest|chance|in order", text)
 
 
 def test_without_test_rows_nothing_is_claimed(render):
@@ -157,29 +183,18 @@ def test_loads_no_tensorflow():
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_in_a_browser_text_stays_text_and_the_page_fits_a_phone(tmp_path):
+def test_in_a_browser_text_stays_text_and_the_page_fits_a_phone(tmp_path, visit):  # noqa: F811
     name = MARKUP + "w" * 200
     findings = findings_of(
         width=1, reach=1, features=[Number(name=name)], target=name, notes=(name,), cautions=(name,)
     )
     findings = replace(findings, name=name, loss=name, facts={name: name})
     write_report(tmp_path / "report.html", findings)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 360, "height": 740})
-        requests, messages = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: messages.append(message.text))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert page.inner_text("h1") == name
-        assert page.locator("script, img").count() == 0
-        assert (len(requests), messages) == (1, [])
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        assert page.locator("path.dots").first.bounding_box()["width"] > 100
-        colours = []
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            colours.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert colours[0] != colours[1]
-        browser.close()
+    page = visit((tmp_path / "report.html").as_uri(), viewport={"width": 360, "height": 740})
+    assert page.inner_text("h1") == name
+    assert page.locator("script, img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.locator("path.dots").first.bounding_box()["width"] > 100
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light

@@ -106,6 +106,11 @@ def print_bundle(bundle: Bundle) -> None:
     if scored:
         say("")
         _print_table(("scores", *_SCORES.values()), [(k, *_figures(v)) for k, v in scored.items()])
+    if (found := metrics.get("intervals", {})).get("coverage") is not None:
+        say(
+            f"The {found['nominal'] * 100:g}% intervals held {found['coverage']:.1%} of the test "
+            f"rows, with a mean width of {figure(found['width'])}."
+        )
     say("")
     for key, value in manifest.provenance.items():
         if isinstance(value, str | int | float):

@@ -1,6 +1,5 @@
 """What the report measures for itself: importance, and the coverage of intervals."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,14 +52,18 @@ class Coverage:
     width: float  # the mean
 
 
-def importance(answers: Answers, predict: Callable[[Matrix], Matrix]) -> Matrix:
-    """For each feature, the rise in RMSE when its values are replaced by those of other rows."""
+def importance(answers: Answers, findings: Findings) -> Matrix:
+    """For each feature, the rise in RMSE when its values are replaced by those of other rows.
+
+    Those are training rows: a year or a season may hardly vary among the latest rows alone.
+    """
+    predict, others = findings.predict, findings.dataset.train.features
     random = np.random.default_rng(0)
     count, width = answers.rows.features.shape
     size = int(np.clip(_SHUFFLED_ROWS // width, *_SHUFFLED_EACH))
     # A small table's rows are each used several times, which averages over several shuffles.
     chosen = np.resize(random.permutation(count), size if size < count else size // count * count)
-    donors = random.integers(count, size=len(chosen))
+    donors = random.integers(len(others), size=len(chosen))
     rows, actual = answers.rows.features[chosen], answers.actual[chosen]
 
     def rmse(predicted: Matrix) -> float:
@@ -69,7 +72,7 @@ def importance(answers: Answers, predict: Callable[[Matrix], Matrix]) -> Matrix:
     errors = np.empty(width)
     for column in range(width):
         kept = rows[:, column].copy()
-        rows[:, column] = answers.rows.features[donors, column]
+        rows[:, column] = others[donors, column]
         errors[column] = rmse(predict(rows)[0])
         rows[:, column] = kept
     return errors - rmse(answers.predicted[chosen])

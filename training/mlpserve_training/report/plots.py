@@ -118,5 +118,11 @@ def learning_curves(findings: Findings) -> Chart | None:
         at, height = np.full(2, float(findings.kept_epoch)), np.array([losses.min(), losses.max()])
         series.append(Series("line", "guide", at, height, f"weights kept: epoch {at[0]:,.0f}"))
     across = Axis.over("epoch", *(line.x for line in series), whole=True)
-    caption = "A validation loss that rises while the training loss falls means overfitting."
+    caption = (
+        "A validation loss that rises while the training loss falls means overfitting."
+        if "validation" in findings.curves
+        else "No rows were held back for validation."
+    )
+    if findings.members > 1:
+        caption = f"The mean of the {findings.members} networks. {caption}"
     return Chart("Learning curves", caption, across, up, series)
