@@ -95,15 +95,14 @@ def test_clock_spellings(column, cell):
     assert column([cell]).read_times("x").array.tolist() == [seconds(2024, 1, 31, 14, 5)]
 
 
-def test_a_long_column_of_times_reads_as_a_short_one(column):
-    days = ["2024-01-31", "31/01/2024", "Jan 31, 2024,", "20240131", "31/02/2024", "Jan 2024", "?"]
-    clocks = ["", " 14:05", "T14:05:09.5Z", " 2:05 PM", " 14.05.00+02:00", " 9:30-0530", " 25:00"]
-    cells = [None, *(day + clock for day in days for clock in clocks)]
-    few, many = (column(cells * copies).read_times("x") for copies in (1, 50))
-    assert np.isfinite(few.utc[1:7]).all()
-    assert np.isnan(column([None] * 3000).read_times("x").array).all()
-    np.testing.assert_array_equal(many.utc, np.tile(few.utc, 50))
-    assert len(many.damaged) == 50 * len(few.damaged)
+def test_any_date_goes_with_any_clock(column):
+    days = ["2024-01-31", "31/01/2024", "Jan 31, 2024", "20240131"]
+    clocks = [" 14:05", "T14:05:00.0Z", " 2:05 PM", " 16:05:00+02:00", " 8:35-0530"]
+    cells = [day + clock for day in days for clock in clocks]
+    found = column([*cells, None, "31/02/2024 14:05", "31/01/2024 25:00", "14:05"]).read_times("x")
+    assert found.utc[:20].tolist() == [seconds(2024, 1, 31, 14, 5)] * 20
+    assert found.damaged.tolist() == [21, 22, 23]
+    assert np.isnan(column([None, None]).read_times("x").array).all()
 
 
 def test_offsets(column):

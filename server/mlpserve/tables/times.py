@@ -34,7 +34,6 @@ _REWRITES = {
     r"^([0-9]{4})([0-9]{2})([0-9]{2})[t ]([0-9]{2}):?([0-9]{2}):?": "$1-$2-$3 $4:$5:",
     r":$": "",
 }
-_MANY_CELLS = 2000
 _DAY = 86_400
 _SERIAL_1970 = 25_569
 
@@ -56,23 +55,20 @@ def split(text: pl.Series) -> pl.DataFrame:
 
     A reading is null where it gives no real date. `dotted` marks cells like 03.04.2020.
     """
-    if len(text) < _MANY_CELLS:
-        return _split(text)
     # Many distinct moments are made of few dates and few clock times, so each is read only once.
     clock = text.str.extract(r"[ T][0-9]{1,2}:[0-9]{2}(?s:.*)", 0)
-    dates = _split_distinct((text.str.strip_suffix(clock) + " 00:00").fill_null(text))
-    clocks = _split_distinct("1970-01-01" + clock.fill_null(""))
+    date = (text.str.strip_suffix(clock) + " 00:00").fill_null(text)
+    halves = pl.concat([date, "1970-01-01" + clock.fill_null("")])
+    distinct = halves.unique().drop_nulls()
+    places = halves.cast(pl.Enum(distinct)).to_physical()
+    readings = _readings(distinct).select(pl.all().gather(places))
+    dates, clocks = readings.head(len(text)), readings.slice(len(text))
     return dates.with_columns(
         pl.col(ORDERS) + clocks["ymd"], offset=clocks["offset"].fill_null(dates["offset"])
     )
 
 
-def _split_distinct(text: pl.Series) -> pl.DataFrame:
-    distinct = text.unique().drop_nulls()
-    return _split(distinct).select(pl.all().gather(text.cast(pl.Enum(distinct)).to_physical()))
-
-
-def _split(text: pl.Series) -> pl.DataFrame:
+def _readings(text: pl.Series) -> pl.DataFrame:
     cell = pl.first().str.normalize("NFKC").str.strip_chars().str.to_lowercase()
     for pattern, replacement in _REWRITES.items():
         cell = cell.str.replace_all(pattern, replacement)
