@@ -1,6 +1,6 @@
 """Time the table reader, `mlpserve predict` and `mlpserve.load(...).predict` against plain scripts.
 
-    python loadtests/file_scoring.py FOLDER [reading] [parquet] [csv] [memory] [library] [--model M]
+    python loadtests/file_scoring.py FOLDER [MEASURE]... [--model default|small]
 
 The first run makes the tables and trains the default model in FOLDER. Commands are timed whole,
 start-up included, each in its own process.
@@ -104,13 +104,12 @@ class Bench:
         own, keras = self.predict(1, "csv")[0], measured("-c", KERAS_SCRIPT, *files)[0]
         print(f"CSV, 1M rows: {own:.1f} s, pandas and Keras {keras:.1f} s: {keras / own:.1f}x")
 
-    def memory(self) -> None:
-        for suffix in ("csv", "parquet"):
-            (brief, few), (long, many) = (self.predict(n, suffix) for n in (1, 10))
-            print(
-                f"{suffix}: 1M rows {few:.0f} MB in {brief:.1f} s, 10M rows {many:.0f} MB in "
-                f"{long:.1f} s: {many / few - 1:+.0%} memory"
-            )
+    def memory(self, suffix: str) -> None:
+        (brief, few), (long, many) = (self.predict(n, suffix) for n in (1, 10))
+        print(
+            f"{suffix}: 1M rows {few:.0f} MB in {brief:.1f} s, 10M rows {many:.0f} MB in "
+            f"{long:.1f} s: {many / few - 1:+.0%} memory"
+        )
 
     def library(self) -> None:
         predict = mlpserve.load(self.bundle).predict
@@ -122,6 +121,16 @@ class Bench:
             ).items():
                 seconds = best(partial(predict, given), repeats)
                 print(f"predict, {count:,} rows, {name}: {seconds * 1000:,.3f} ms")
+
+
+MEASURES: dict[str, Callable[[Bench], None]] = {
+    "reading": Bench.reading,
+    "parquet": Bench.parquet,
+    "csv": Bench.csv,
+    "parquet-memory": partial(Bench.memory, suffix="parquet"),
+    "csv-memory": partial(Bench.memory, suffix="csv"),
+    "library": Bench.library,
+}
 
 
 def best(work: Callable[[], object], repeats: int = 3) -> float:
@@ -144,20 +153,19 @@ def measured(*arguments: object) -> tuple[float, float]:
 
 
 def main() -> None:
-    known = ["reading", "parquet", "csv", "memory", "library"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("measures", nargs="*", default=known)
+    parser.add_argument("measures", nargs="*", default=[*MEASURES], help=", ".join(MEASURES))
     parser.add_argument("--model", choices=MODELS, default="default")
     arguments = parser.parse_intermixed_args()
-    if unknown := set(arguments.measures) - set(known):
+    if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"there is no measure {unknown.pop()}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(arguments.folder, arguments.model)
     for measure in arguments.measures:
-        getattr(bench, measure)()
+        MEASURES[measure](bench)
 
 
 if __name__ == "__main__":

@@ -49,3 +49,4 @@ class Dataset:
     notes: tuple[str, ...]  # what was dropped or repaired, with counts
     cautions: tuple[str, ...]  # what the user must see first, such as a likely leak
     recipe: DataRecipe = field(default_factory=DataRecipe)  # with every decision written in
+    separate_test: bool = False  # the test rows came from their own table

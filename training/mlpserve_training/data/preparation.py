@@ -87,6 +87,7 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
         notes=tuple(notes),
         cautions=tuple(cautions),
         recipe=resolved,
+        separate_test=test is not None,
     )
 
 
