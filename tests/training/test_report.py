@@ -126,10 +126,10 @@ def test_a_band_that_falls_short_is_named_though_the_whole_does_not(render):
     assert "intervals held only" not in text
 
 
-@pytest.mark.parametrize("given", [{"test_rows": (1, 2)}, {"test_table": "later.csv"}])
+@pytest.mark.parametrize("given", [{"recipe": DataRecipe(test_rows=(1,))}, {"separate_test": True}])
 def test_rows_that_the_user_chose_are_called_neither_random_nor_the_latest(render, given):
     for split in ("random", "ordered"):
-        text = words(render(findings_of(reach=1, split=split, recipe=DataRecipe(**given))))
+        text = words(render(findings_of(reach=1, split=split, **given)))
         assert not re.search("at random|latest|chance|in order", text)
 
 

@@ -26,6 +26,21 @@ _ORIGINS = {
 }
 
 
+def render(package: str, template: str, **values: Any) -> str:
+    """A template of `package`, which may draw on this package's head and plot macro."""
+    loaders = [jinja2.PackageLoader(name, "") for name in (package, "mlpserve_training.report")]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": figure, "grouped": "{:,}".format}
+    environment.globals["side"] = SIDE
+    return environment.get_template(template).render(**values)
+
+
 def write_report(path: Path, findings: Findings) -> None:
     dataset = findings.dataset
     target = dataset.schema.target or "target"
@@ -58,8 +73,9 @@ def write_report(path: Path, findings: Findings) -> None:
 
 def _origin(dataset: Dataset) -> str:
     """How the test rows were chosen: "table", "listed", or the kind of split."""
-    recipe = dataset.recipe
-    return "table" if recipe.test_table else "listed" if recipe.test_rows else dataset.split
+    if dataset.separate_test:
+        return "table"
+    return "listed" if dataset.recipe.test_rows else dataset.split
 
 
 def _diagram(findings: Findings) -> list[tuple[int, float, list[float]]]:
