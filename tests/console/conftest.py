@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from mlpserve.schema import Category, Number, Schema
@@ -15,8 +17,7 @@ NAMES = (
     "w" * 300,
 )
 LEVELS = (
-    "</option><script>alert(1)</script>",
-    "';touch ran;'\n\"+open('ran','w').name+\"\\",
+    "</option><script>alert(1)</script>';touch ran;'\n\"+open('ran','w').name+\"\\",
     "Bodø \N{DOG FACE} \N{RIGHT-TO-LEFT OVERRIDE}\x1b[2J\x9b %s {0}",
 )
 AWKWARD = Schema(
@@ -37,6 +38,8 @@ def folder(tmp_path_factory):
     bundles.publish(folder, "mixed", bundles.MIXED, intervals=True)
     bundles.publish(folder, "mixed", bundles.MIXED, intervals=True, bias=100)
     bundles.publish(folder, "awkward", AWKWARD)
+    for path in folder.glob("*/*/manifest.json"):  # with no profile, forms start mid-range
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"profile": None}))
     return folder
 
 

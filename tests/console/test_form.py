@@ -141,7 +141,7 @@ def test_users_text_stays_text_and_fits_a_phone(console):
     page.get_by_label("Vary").select_option(index=2)
     expect(page.locator(".reading")).to_contain_text("At 1,000,000,000.5: 3,000,000,010.5")
     page.get_by_label("Vary").select_option(index=1)
-    expect(page.locator(".ranges th")).to_have_count(3)
+    expect(page.locator(".ranges th")).to_have_count(2)
     assert page.locator(".ranges th").all_text_contents() == [*LEVELS]
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     page.locator("#feature-3").fill(NAMES[0])

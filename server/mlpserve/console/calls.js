@@ -18,7 +18,12 @@ export class Calls {
     const choices = Object.keys(SNIPPETS).map((client) => {
       const checked = client === this.#state.client;
       const onchange = () => this.show({ client });
-      return el("label", {}, el("input", { type: "radio", name: "client", checked, onchange }), client);
+      return el(
+        "label",
+        {},
+        el("input", { type: "radio", name: "client", checked, onchange }),
+        client,
+      );
     });
     const tools = el(
       "div.tools",

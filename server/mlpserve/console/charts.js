@@ -5,7 +5,14 @@ import { figure, roundStep } from "./figures.js";
 
 const STRETCHED = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 const ROOM_ACROSS = 36; // characters that the labels under a chart can take on a phone
-const MOVES = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10 };
+const MOVES = {
+  ArrowLeft: -1,
+  ArrowDown: -1,
+  ArrowRight: 1,
+  ArrowUp: 1,
+  PageDown: -10,
+  PageUp: 10,
+};
 
 class Axis {
   constructor(values, margin = 0) {
@@ -39,7 +46,8 @@ export function curve({ x, y, lower, upper, across, up, here, prediction }) {
   const height = new Axis([...y, ...(lower ?? []), ...(upper ?? []), prediction], 0.05);
   const left = (value) => `${along.place(value)}%`;
   const top = (value) => `${100 - height.place(value)}%`;
-  const points = (values) => values.map((v, at) => `${along.place(x[at])},${100 - height.place(v)}`);
+  const points = (values) =>
+    values.map((v, at) => `${along.place(x[at])},${100 - height.place(v)}`);
   const longest = (axis) => Math.max(...axis.ticks(7).map((tick) => axis.label(tick).length));
 
   const rule = svg("line", { class: "rule", y2: "100%" });
@@ -47,19 +55,26 @@ export function curve({ x, y, lower, upper, across, up, here, prediction }) {
   const drawing = svg(
     "svg",
     { "aria-hidden": "true" },
-    height.ticks(7).map((tick) => [
-      svg("line", { class: "grid", x2: "100%", y1: top(tick), y2: top(tick) }),
-      svg("text", { x: -8, y: top(tick), dy: 4, "text-anchor": "end" }, height.label(tick)),
-    ]),
+    height
+      .ticks(7)
+      .map((tick) => [
+        svg("line", { class: "grid", x2: "100%", y1: top(tick), y2: top(tick) }),
+        svg("text", { x: -8, y: top(tick), dy: 4, "text-anchor": "end" }, height.label(tick)),
+      ]),
     along
       .ticks(Math.min(Math.max(ROOM_ACROSS / (longest(along) + 1), 2), 8))
       .map((tick) =>
-        svg("text", { x: left(tick), y: "100%", dy: 18, "text-anchor": "middle" }, along.label(tick)),
+        svg(
+          "text",
+          { x: left(tick), y: "100%", dy: 18, "text-anchor": "middle" },
+          along.label(tick),
+        ),
       ),
     svg(
       "svg",
       STRETCHED,
-      lower && svg("polygon", { class: "band", points: [...points(lower), ...points(upper).reverse()] }),
+      lower &&
+        svg("polygon", { class: "band", points: [...points(lower), ...points(upper).reverse()] }),
       svg("polyline", { class: "line", points: points(y) }),
     ),
     rule,

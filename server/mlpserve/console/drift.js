@@ -21,7 +21,10 @@ export function driftView({ version, status, message, rows, threshold, features,
   }
 
   const ranked = Object.entries(features).sort(([, a], [, b]) => b.score - a.score);
-  const body = [row(el("em", {}, "the prediction"), prediction), ranked.map((pair) => row(...pair))];
+  const body = [
+    row(el("em", {}, "the prediction"), prediction),
+    ranked.map((pair) => row(...pair)),
+  ];
   return [
     el(
       "p.soft",

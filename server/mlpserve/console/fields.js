@@ -6,7 +6,7 @@ import { figure, roundStep } from "./figures.js";
 const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 const SLIDER_STEPS = 250;
 
-/** `read()` gives the value to send, and `remark(kind, text)` shows a fault or warning beside it. */
+/** `read()` gives the value to send, and `remark(kind, text)` shows a fault or a warning. */
 export function field(feature, index, initial) {
   const id = `feature-${index}`;
   const takesNull = feature.nullable || feature.optional;

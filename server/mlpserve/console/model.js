@@ -8,6 +8,8 @@ import { Playground } from "./playground.js";
 import { Traffic } from "./traffic.js";
 import { versionTable } from "./versions.js";
 
+const DRIFT_MS = 10_000; // it changes slowly, and is the dearest thing to ask of the server
+
 export class ModelPage {
   #server;
   #about = el("p.soft");
@@ -15,6 +17,7 @@ export class ModelPage {
   #versions = el("div.scroll");
   #trying = el("div.trying");
   #drift = el("div");
+  #driftDue = 0;
   #traffic;
   #playground = null;
   #manifests = { listed: null, versions: [] };
@@ -45,11 +48,12 @@ export class ModelPage {
       await this.#open(version, manifest);
       const canary = status.versions.some(({ role }) => role === "canary");
       this.#playground.pin(canary || version !== status.live_version);
-      fill(this.#drift, driftView(await getJson(`${modelPath(this.name, version)}/drift`)));
+      await this.#readDrift(version);
       const failing = status.versions.find((one) => one.device_fault);
       fill(this.#trouble, status.error ?? failing?.device_fault);
     } catch (error) {
       fill(this.#trouble, error.message);
+      this.#driftDue = 0;
       fill(this.#drift, el("p.soft", {}, "Nothing to compare."));
       if (this.#playground?.model.version !== version) this.#close();
     }
@@ -62,11 +66,18 @@ export class ModelPage {
     this.#manifests = { listed, ...(await getJson(`${modelPath(this.name)}/versions`)) };
   }
 
+  async #readDrift(version) {
+    if (performance.now() < this.#driftDue) return;
+    fill(this.#drift, driftView(await getJson(`${modelPath(this.name, version)}/drift`)));
+    this.#driftDue = performance.now() + DRIFT_MS;
+  }
+
   async #open(version, manifest) {
     if (this.#playground?.model.version === version) return;
-    const { schema, example } = await getJson(modelPath(this.name, version));
+    this.#driftDue = 0;
+    const { schema, typical } = await getJson(modelPath(this.name, version));
     const intervals = manifest?.metrics.intervals;
-    const model = { name: this.name, version, schema, example, intervals };
+    const model = { name: this.name, version, schema, typical, intervals };
     this.#playground = new Playground(model, this.#server, this.#playground?.edits);
     this.#trying.replaceChildren(...this.#playground.elements);
     const target = schema.target ? el("b", {}, schema.target) : "a number";

@@ -25,7 +25,7 @@ export class Playground {
     this.#calls = new Calls(model, server);
     this.#fields = model.schema.features.map((feature, index) => {
       const { name } = feature;
-      const made = field(feature, index, edits.has(name) ? edits.get(name) : model.example[name]);
+      const made = field(feature, index, edits.has(name) ? edits.get(name) : model.typical[name]);
       made.element.addEventListener("input", () => {
         edits.set(name, made.read());
         clearTimeout(this.#timer);
@@ -37,7 +37,7 @@ export class Playground {
       "form",
       { novalidate: true, onsubmit: (event) => this.#submit(event) },
       el("div.fields", {}, ...this.#fields.map(({ element }) => element)),
-      el("div.answer", {}, this.#result, el("button", {}, "Predict")),
+      el("div.answer", {}, el("button", {}, "Predict"), this.#result),
     );
     this.elements = [
       card("predict", "Predict", el("span.soft", {}, `version ${model.version}`), form),
@@ -91,7 +91,8 @@ export class Playground {
       el("small", {}, this.model.schema.target ?? "prediction"),
       el("b", { id: "prediction" }, shown(value)),
       lower && el("p", { id: "interval" }, `${name}: ${shown(lower[0])} to ${shown(upper[0])}`),
-      Number.isFinite(coverage) && el("small", {}, `Intervals held ${percent(coverage)} of test rows`),
+      Number.isFinite(coverage) &&
+        el("small", {}, `Intervals held ${percent(coverage)} of test rows`),
       unusual.length > 0 && el("p.warning", {}, `Unlike the training rows: ${unusual.join(", ")}.`),
     ];
   }

@@ -67,7 +67,8 @@ function grpcurl({ name, version, pairs, keyed, grpcPort }) {
 
 /** A tensor has no null: NaN and empty text stand for it. Protobuf's JSON has bytes in base64. */
 function tensor([{ name, kind }, value]) {
-  const bytes = () => Array.from(new TextEncoder().encode(value ?? ""), (b) => String.fromCharCode(b));
+  const bytes = () =>
+    Array.from(new TextEncoder().encode(value ?? ""), (b) => String.fromCharCode(b));
   const [datatype, field, data] =
     kind === "number" && typeof value !== "string"
       ? ["FP64", "fp64_contents", value ?? "NaN"]

@@ -25,7 +25,8 @@ export class Traffic {
   add(text, seconds) {
     const samples = new Map();
     for (const [, family, labels, value] of text.matchAll(SAMPLE)) {
-      if (labels.includes(`model="${this.#name}"`)) samples.set(`${family} ${labels}`, Number(value));
+      if (labels.includes(`model="${this.#name}"`))
+        samples.set(`${family} ${labels}`, Number(value));
     }
     const elapsed = seconds - this.#before?.seconds;
     if (elapsed < LEAST_SECONDS) return;
@@ -54,10 +55,18 @@ export class Traffic {
         ),
         el("small", {}, rate === undefined ? "measuring" : detail),
       );
-    const tail = Number.isFinite(slowest) ? `99% within ${short(slowest)} ms` : "over 1% are very slow";
+    const tail = Number.isFinite(slowest)
+      ? `99% within ${short(slowest)} ms`
+      : "over 1% are very slow";
     fill(
       this.#tiles,
-      tile("rate", "Requests", rate, "a second", failures ? `${short(failures)} a second fail` : "none fail"),
+      tile(
+        "rate",
+        "Requests",
+        rate,
+        "a second",
+        failures ? `${short(failures)} a second fail` : "none fail",
+      ),
       tile("latency", "Mean latency", latency, "ms", latency >= 0 ? tail : "idle"),
       tile("batch", "Mean batch", batch, "rows", batch >= 0 ? "in each call of the model" : "idle"),
     );
@@ -71,7 +80,10 @@ function measure(samples, before, elapsed) {
     return [key, value < earlier ? value : value - earlier];
   });
   const total = (family, label = "") =>
-    rises.reduce((sum, [key, rise]) => sum + (key.startsWith(family) && key.includes(label) ? rise : 0), 0);
+    rises.reduce(
+      (sum, [key, rise]) => sum + (key.startsWith(family) && key.includes(label) ? rise : 0),
+      0,
+    );
 
   const [requests, timed] = [total("requests_total"), total("request_seconds_count")];
   const bounds = rises.map(([key]) => /^request_seconds_bucket .*le="([\d.e-]+)"/.exec(key)?.[1]);

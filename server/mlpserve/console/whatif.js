@@ -21,7 +21,11 @@ export class WhatIf {
     this.#limit = server.limits.request_rows;
     const { features } = model.schema;
     const options = features.map(({ name }) => el("option", {}, name));
-    this.#choice = el("select", { id: "moving", onchange: () => this.show(this.#current) }, options);
+    this.#choice = el(
+      "select",
+      { id: "moving", onchange: () => this.show(this.#current) },
+      options,
+    );
     this.#choice.selectedIndex = Math.max(
       features.findIndex(({ kind }) => kind === "number"),
       0,
@@ -65,6 +69,10 @@ function number({ name, seen, minimum, maximum }, value) {
   const low = Math.max(Math.min(from, centre), minimum ?? -Infinity);
   const high = Math.min(Math.max(to, centre), maximum ?? Infinity);
   const x = steps(POINTS, (at) => Math.min(low + ((high - low) * at) / (POINTS - 1), high));
+  // The nearest point moves onto the form's value, so that the curve passes through its answer.
+  if (value !== null && high > low) {
+    x[Math.round(((value - low) / (high - low)) * (POINTS - 1))] = value;
+  }
   return { chart: curve, values: x, x, across: name, here: value };
 }
 

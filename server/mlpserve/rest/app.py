@@ -18,6 +18,7 @@ from mlpserve.rest.messages import error_reply
 from mlpserve.serving import describe, exposition
 from mlpserve.serving.repository import Served
 from mlpserve.serving.service import Service
+from mlpserve.serving.typical import typical_row
 
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox"
 _DOCS_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
@@ -159,7 +160,9 @@ def _models(router: APIRouter, service: Service) -> None:
             served = await describe.described(service, name, version)
         found = describe.status(service, name)
         found["model_version_status"] = tfserving.version_status(found["versions"], version)
-        return _json(found | (describe.interface(served) if served else {}))
+        if served:
+            found |= describe.interface(served) | {"typical": typical_row(served.bundle.manifest)}
+        return _json(found)
 
     async def versions(request: Request) -> Response:
         return _json({"versions": await describe.manifests(service, request.path_params["name"])})
