@@ -1,0 +1,143 @@
+"""`mlpserve search`: train many networks at once, rank them, and publish the winner."""
+
+import time
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mlpserve import extras
+from mlpserve.cli.common import DEFAULT_MODELS, JsonOption, ModelsOption, print_json
+from mlpserve.cli.preparing import PromoteOption, RecipeOption, TableArgument, prepares_table
+from mlpserve.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from mlpserve_training.search.ranking import Leaderboard
+    from mlpserve_training.search.running import Run
+
+_LISTED = 10
+
+
+class Publish(StrEnum):
+    best = "best"
+    smallest = "smallest"
+    none = "none"
+
+
+@prepares_table
+def command(
+    table: TableArgument = None,
+    *,
+    recipe: RecipeOption = None,
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="Try only N candidates, drawn at random.")
+    ] = None,
+    publish: Annotated[
+        Publish, typer.Option(help="The best candidate, or the smallest within noise of it.")
+    ] = Publish.best,
+    ray: Annotated[
+        str | None,
+        typer.Option("--ray", metavar="ADDRESS", help="Train on this running Ray cluster."),
+    ] = None,
+    models: ModelsOption = DEFAULT_MODELS,
+    promote: PromoteOption = False,
+    json: JsonOption = False,
+    options: dict[str, Any],
+) -> None:
+    """Try many widths, depths, activations and rates, and publish the winner.
+
+    The same command resumes a search that was interrupted.
+    """
+    extras.require("train")
+    if ray is not None:
+        extras.require("ray")
+    if promote and publish is Publish.none:
+        raise InvalidInput("--promote needs a version, but --publish none makes none")
+    from mlpserve.cli import training_screen as screen
+    from mlpserve.cli.describing import say
+    from mlpserve.model.store import Store
+    from mlpserve_training.search.plan import plan_search
+    from mlpserve_training.search.running import Run
+
+    search, store = plan_search(table, recipe, samples, **options), Store(models)
+    run, trained = Run(search, models / search.job.name), None
+    with screen.aside(json):
+        screen.print_plan(search.job)
+        board = _finish(run, ray)
+        from mlpserve_training.search.pages import record, write_results
+
+        leaderboard, page = write_results(run.journal, search.job.name, board)
+        _print_leaders(board)
+        say(f"Leaderboard: {leaderboard}")
+        say(f"Heat maps and error against size: {page}")
+        if publish is not Publish.none:
+            winner = (board.best if publish is Publish.best else board.smallest).candidate
+            say("")
+            say(f"Training {winner}, alone, to publish it.")
+            with screen.progress_bar("Training") as progress:
+                from mlpserve_training import pipeline
+
+                trained = pipeline.run(search.job_for(winner), store, promote, progress)
+            screen.print_result(trained, store, promote)
+    if json:
+        found = {
+            "candidates": len(board.entries),
+            "resumed": run.resumed,
+            "rank_by": board.score,
+            "best": record(board, 1),
+            "smallest": record(board, board.entries.index(board.smallest) + 1),
+            "leaderboard": leaderboard,
+            "page": page,
+        }
+        print_json((screen.record(trained) if trained else {}) | {"search": found})
+
+
+def _finish(run: "Run", ray: str | None) -> "Leaderboard":
+    from mlpserve.cli.describing import say
+    from mlpserve.cli.training_screen import progress_bar
+
+    count, fitting = len(run.search.candidates), run.search.job.recipe.fitting
+    length = f"{fitting.epochs:,} epochs in batches of {fitting.batch_size:,}"
+    say(f"Candidates: {count:,}, for {length}.")
+    if run.resumed:
+        say(f"Resuming: {run.resumed:,} were already trained.")
+    began = time.monotonic()
+    try:
+        with progress_bar("Searching") as progress:
+            board = run.finish(ray, progress)
+    except KeyboardInterrupt:
+        say("Interrupted. The same command resumes the search.", stderr=True)
+        raise
+    if count > run.resumed:
+        say(f"Trained {count - run.resumed:,} in {time.monotonic() - began:,.1f} s.")
+    return board
+
+
+def _print_leaders(board: "Leaderboard") -> None:
+    from mlpserve.cli.describing import say
+    from mlpserve.cli.training_screen import print_table
+    from mlpserve_training.figures import figure
+
+    rows = [
+        (
+            *(str(rank), entry.candidate.layers, f"{entry.candidate.rate:g}"),
+            *(f"{entry.parameters:,}", *(figure(entry.scores.get(k)) for k in ("rmse", "mae"))),
+            remark,
+        )
+        for rank, entry, remark in board.leaders(_LISTED)
+    ]
+    say("")
+    print_table(("rank", "layers", "rate", "parameters", "RMSE", "MAE", ""), rows)
+    say("")
+    close = sum(entry.within_noise for entry in board.entries) - 1
+    say(
+        f"Ranked by {board.score.upper()} on {board.rows:,} validation rows. "
+        f"Others within noise of the best: {close:,}."
+    )
+    if diverged := sum(not entry.scores for entry in board.entries):
+        say(f"Diverged, and ranked last: {diverged:,}.")
+    if board.smallest is not board.best:
+        say(
+            f"The smallest of those has {board.smallest.parameters:,} parameters against "
+            f"{board.best.parameters:,}; --publish smallest publishes it."
+        )

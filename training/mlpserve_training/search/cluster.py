@@ -1,0 +1,31 @@
+"""Training groups of candidates as Ray tasks, on a cluster that the user has started."""
+
+from collections.abc import Generator, Sequence
+
+from mlpserve.scoring.cluster import connected, ray
+from mlpserve_training.dataset import Dataset
+from mlpserve_training.recipe import Network, Recipe
+from mlpserve_training.search.groups import Group
+from mlpserve_training.search.outcome import Outcome
+from mlpserve_training.search.plan import Search
+
+
+def on_ray(
+    address: str, search: Search, groups: Sequence[Group]
+) -> Generator[tuple[Group, Outcome]]:
+    """Ray reruns the group of a lost worker. Rows travel through its object store."""
+    with connected(address):
+        rows, task = ray.put(search.blind), ray.remote(search_group)
+        waiting = {task.remote(rows, *search.members(group)): group for group in groups}
+        while waiting:
+            for finished in ray.wait([*waiting], timeout=1)[0]:
+                yield waiting.pop(finished), ray.get(finished)
+
+
+def search_group(
+    blind: tuple[Dataset, Recipe], networks: Sequence[Network], rates: Sequence[float]
+) -> Outcome:
+    from mlpserve_training.search.training import train_group
+    from mlpserve_training.single import Trial
+
+    return train_group(Trial(*blind), networks, rates)

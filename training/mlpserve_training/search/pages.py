@@ -1,0 +1,87 @@
+"""A leaderboard as records, as a CSV file and as a page with its charts."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlpserve.schema import Matrix
+from mlpserve_training.report.charts import Axis, Chart, Series
+from mlpserve_training.report.page import render
+from mlpserve_training.search.heat import heat_maps
+from mlpserve_training.search.outcome import Journal
+from mlpserve_training.search.ranking import STANDARD_ERRORS, Entry, Leaderboard
+
+_LISTED = 30
+# A candidate with more than this many times the median error would squash the rest of the chart.
+_OUTLIER = 3
+
+
+def record(board: Leaderboard, rank: int) -> dict[str, Any]:
+    """The entry of that rank, counting from 1."""
+    entry = board.entries[rank - 1]
+    return {
+        "rank": rank,
+        "widths": entry.candidate.widths,
+        "activations": entry.candidate.activations,
+        "rate": entry.candidate.rate,
+        "parameters": entry.parameters,
+        "epoch": entry.epoch if entry.scores else None,
+        "validation_rmse": entry.scores.get("rmse"),
+        "validation_mae": entry.scores.get("mae"),
+        "within_noise": entry.within_noise,
+        "diverged": not entry.scores,
+    }
+
+
+def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path, Path]:
+    """Returns the paths of the CSV file and of the page."""
+    table, page = journal.folder / "leaderboard.csv", journal.folder / "search.html"
+    records = [record(board, rank) for rank in range(1, len(board.entries) + 1)]
+    with journal.replacing(table) as draft, draft.open("w", newline="") as file:
+        writer = csv.DictWriter(file, records[0], lineterminator="\n")
+        writer.writeheader()
+        for row in records:
+            writer.writerow(
+                row | {k: " ".join(map(str, row[k])) for k in ("widths", "activations")}
+            )
+    text = render(
+        "mlpserve_training.search",
+        "search.html.jinja",
+        name=name,
+        board=board,
+        listed=board.leaders(_LISTED),
+        maps=heat_maps(board),
+        chart=_error_against_size(board),
+        standard_errors=STANDARD_ERRORS,
+    )
+    with journal.replacing(page) as draft:
+        draft.write_text(text, "utf-8")
+    return table, page
+
+
+def _error_against_size(board: Leaderboard) -> Chart:
+    def points(entries: Sequence[Entry]) -> tuple[Matrix, Matrix]:
+        sizes = np.array([entry.parameters for entry in entries], dtype=np.float64)
+        return sizes, np.array([entry.scores[board.score] for entry in entries])
+
+    finite = [entry for entry in board.entries if entry.scores]
+    ceiling = max(_OUTLIER * np.median(points(finite)[1]), board.smallest.scores[board.score])
+    shown = [entry for entry in finite if entry.scores[board.score] <= ceiling]
+    sizes, errors = points(sorted(shown, key=lambda entry: entry.parameters))
+    steps = sizes.repeat(2)[1:], np.minimum.accumulate(errors).repeat(2)[:-1]
+    series = [
+        Series("line", "guide", *steps, "best up to this size"),
+        Series("dots", "guide", *points([e for e in shown if not e.within_noise]), "worse"),
+        Series("dots", "main", *points([e for e in shown if e.within_noise]), "within noise"),
+        Series("dots", "second", *points([board.smallest]), "smallest within noise"),
+        Series("dots", "ink", *points([board.best]), "best"),
+    ]
+    caption = "Each dot is a candidate."
+    if hidden := len(board.entries) - len(shown):
+        caption += f" Left out: {hidden:,} that diverged or had over {_OUTLIER}x the median error."
+    across = Axis.over("parameters, log scale", sizes, log=True)
+    up = Axis.over(f"validation {board.score.upper()}", errors)
+    return Chart("Error against size", caption, across, up, series)

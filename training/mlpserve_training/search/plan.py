@@ -1,0 +1,100 @@
+"""From a user's table, recipe and options to a checked search."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mlpserve.errors import InvalidInput
+from mlpserve_training.dataset import Dataset
+from mlpserve_training.job import Job, RecipeSource, gather_keys, paths_of, plan_recipe
+from mlpserve_training.recipe import Fitting, Network, Recipe
+from mlpserve_training.recipe_file import validate
+from mlpserve_training.search.space import Candidate, Score, Space, candidates
+
+_STEPS_IN_EPOCH = 24
+_ROWS_SEEN = 1_000_000
+
+
+class SearchRecipe(Recipe):
+    """A recipe as `mlpserve search` reads it."""
+
+    network: Network = Network(layers=())
+    search: Space = Space()
+
+
+@dataclass(frozen=True)
+class Search:
+    job: Job  # its recipe's network and rate are only what the candidates start from
+    candidates: tuple[Candidate, ...]
+    score: Score
+
+    def network(self, candidate: Candidate) -> Network:
+        return candidate.network(self.job.recipe.network or Network(layers=()))
+
+    def members(self, group: Sequence[int]) -> tuple[list[Network], list[float]]:
+        """The networks and the rates of the candidates in these places."""
+        chosen = [self.candidates[index] for index in group]
+        return [*map(self.network, chosen)], [candidate.rate for candidate in chosen]
+
+    def job_for(self, candidate: Candidate) -> Job:
+        """The job that trains this candidate alone."""
+        recipe = self.job.recipe
+        fitting = recipe.fitting.model_copy(update={"rate": candidate.rate})
+        changes = {"network": self.network(candidate), "fitting": fitting}
+        return replace(self.job, recipe=recipe.model_copy(update=changes))
+
+    @property
+    def blind(self) -> tuple[Dataset, Recipe]:
+        """What the candidates are trained with. The test rows are not in it."""
+        dataset, recipe = self.job.dataset, self.job.recipe
+        serving = recipe.serving.model_copy(update={"intervals": False})
+        no_rows = dataset.test.take(np.zeros(0, dtype=np.int64))
+        return replace(dataset, test=no_rows), recipe.model_copy(update={"serving": serving})
+
+
+def plan_search(
+    table: Any, recipe: RecipeSource = None, samples: int | None = None, **options: Any
+) -> Search:
+    """Read and check everything. `table` is a path or a frame. Raises `InvalidInput`."""
+    keys, origin = gather_keys(recipe, options | paths_of(table, None))
+    for key in ("preset", "time_limit"):
+        if key in keys:
+            raise InvalidInput(
+                f"{origin}: {key} does not apply to a search; take it out, and use --samples "
+                "to set the search's size"
+            )
+    if samples is not None and isinstance(space := keys.get("search", {}), Mapping):
+        keys["search"] = {**space, "samples": samples}
+    stated = validate(SearchRecipe, keys, origin)
+    fitting, has_network = stated.fitting, "network" in stated.model_fields_set
+    if not fitting.validation_fraction:
+        raise InvalidInput(
+            f"{origin}: a search ranks on validation rows, so it needs a "
+            "fitting.validation_fraction above 0"
+        )
+    # With no choices stated, everything is varied; else the rest stays as the recipe has it.
+    around = bool(stated.search.model_fields_set - {"samples", "rank_by"})
+    base = stated.network if around and has_network else None
+    keeps_rate = around and (has_network or "rate" in fitting.model_fields_set)
+    tried = candidates(stated.search, base, fitting.rate if keeps_rate else None, stated.seed)
+
+    plain = Recipe(**{key: getattr(stated, key) for key in Recipe.model_fields})
+    job = plan_recipe(plain, table)
+    if not has_network:
+        fitting = _sized(fitting, len(job.dataset.train))
+        job = replace(job, recipe=job.recipe.model_copy(update={"fitting": fitting}))
+    score: Score = stated.search.rank_by or ("mae" if fitting.loss == "mae" else "rmse")
+    return Search(job, tuple(tried), score)
+
+
+def _sized(fitting: Fitting, rows: int) -> Fitting:
+    """A batch size and a length that suit the table, where the recipe states none."""
+    sizes = {
+        "batch_size": min(max(2 ** round(math.log2(rows / _STEPS_IN_EPOCH)), 16), 512),
+        "epochs": min(max(_ROWS_SEEN // rows, 5), 100),
+    }
+    unset = {key: size for key, size in sizes.items() if key not in fitting.model_fields_set}
+    return fitting.model_copy(update=unset)

@@ -1,0 +1,106 @@
+"""Ranking candidates on their validation errors, and telling a real gap from noise."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlpserve.errors import TrainingFailed
+from mlpserve.schema import Matrix
+from mlpserve_training.search.groups import Group
+from mlpserve_training.search.outcome import Outcome
+from mlpserve_training.search.plan import Search
+from mlpserve_training.search.space import Candidate, Score
+
+STANDARD_ERRORS = 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    candidate: Candidate
+    parameters: int
+    epoch: int  # whose weights were kept
+    scores: dict[Score, float]  # on the validation rows; empty if it diverged
+    within_noise: bool  # of the best
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    entries: Sequence[Entry]  # the best first, and those that diverged last
+    score: Score
+    rows: int  # validation rows
+
+    @property
+    def best(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def smallest(self) -> Entry:
+        """Of those within noise of the best."""
+        return min((e for e in self.entries if e.within_noise), key=lambda e: e.parameters)
+
+    def leaders(self, count: int) -> list[tuple[int, Entry, str]]:
+        """The first so many and the smallest within noise, each with its rank and a remark."""
+        found, smallest = [], self.smallest
+        for rank, entry in enumerate(self.entries, 1):
+            remarks = {
+                "best": rank == 1,
+                "smallest within noise": entry is smallest,
+                "within noise": entry.within_noise,
+                "diverged": not entry.scores,
+                "": True,
+            }
+            if rank <= count or entry is smallest:
+                found.append((rank, entry, next(text for text, so in remarks.items() if so)))
+        return found
+
+
+def rank(search: Search, groups: Sequence[Group], read: Callable[[Group], Outcome]) -> Leaderboard:
+    """Outcomes are read one at a time, twice over, so that a large search needs little memory."""
+    power = 2 if search.score == "rmse" else 1
+
+    def losses(outcome: Outcome) -> Matrix:
+        found: Matrix = np.abs(outcome.errors.astype(np.float64)) ** power
+        return np.where(np.isfinite(found), found, np.nan)
+
+    best: Matrix | None = None
+    for group in groups:
+        for row in losses(read(group)):
+            if row.mean() < (np.inf if best is None else best.mean()):
+                best = row.copy()
+    if best is None:
+        raise TrainingFailed(
+            "no candidate's loss stayed a finite number, so nothing was published; "
+            "try lower rates, or scale the features and the target"
+        )
+    entries: dict[int, Entry] = {}
+    for group in groups:
+        outcome = read(group)
+        _, clusters = np.unique(search.job.dataset.train.groups[outcome.rows], return_inverse=True)
+        for at, (index, row) in enumerate(zip(group, losses(outcome), strict=True)):
+            finite, error = np.isfinite(row).all(), np.abs(outcome.errors[at].astype(np.float64))
+            scores: dict[Score, float] = {"rmse": float(np.mean(error**2)) ** 0.5}
+            scores["mae"] = float(error.mean())
+            entries[index] = Entry(
+                search.candidates[index],
+                int(outcome.parameters[at]),
+                int(outcome.epochs[at]),
+                scores if finite else {},
+                bool(finite) and within_noise(row - best, clusters),
+            )
+    ordered = sorted(
+        (entries[index] for index in sorted(entries)),
+        key=lambda entry: (entry.scores.get(search.score, np.inf), entry.parameters),
+    )
+    return Leaderboard(ordered, search.score, len(best))
+
+
+def within_noise(gaps: Matrix, clusters: NDArray[np.intp]) -> bool:
+    """Whether a loss that is `gaps` higher, row by row, is one that chance could explain.
+
+    Rows of a cluster, such as duplicates, are not independent, so they count as one.
+    """
+    sums = np.bincount(clusters, gaps - gaps.mean())
+    variance = np.sum(sums**2) * len(sums) / max(len(sums) - 1, 1)
+    return bool(gaps.sum() <= STANDARD_ERRORS * np.sqrt(variance))

@@ -1,0 +1,67 @@
+"""Training groups of candidates on this machine."""
+
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from functools import partial
+
+import numpy as np
+
+from mlpserve.cores import usable_cores
+from mlpserve_training.backend import tf
+from mlpserve_training.loop import Progress
+from mlpserve_training.outputs import answers
+from mlpserve_training.recipe import Network
+from mlpserve_training.search.groups import Group
+from mlpserve_training.search.outcome import Outcome
+from mlpserve_training.search.plan import Search
+from mlpserve_training.single import Trial
+
+
+@np.errstate(all="ignore")  # a candidate may diverge
+def train_group(
+    trial: Trial,
+    networks: Sequence[Network],
+    rates: Sequence[float],
+    progress: Progress | None = None,
+) -> Outcome:
+    """Errors are those of the answers that a bundle would give: after bounds and rules."""
+    stack, fit = trial.fit(networks, rates, progress=progress)
+    rows, parameters = fit.held_rows[0], []
+    for index in range(len(networks)):
+        layers = stack.member(fit.weights, index)
+        kernel, bias = layers[0]
+        kernel[:], bias[:] = trial.encoder.average_unseen(kernel, bias)
+        parameters.append(sum(array.size for layer in layers for array in layer))
+    weights = [tf.constant(weight) for weight in fit.weights]
+    scaled = tf.transpose(
+        stack.forward(weights, tf.constant(trial.inputs[None, rows]), None)[..., 0]
+    )
+    dataset = trial.dataset
+    given = answers(trial.features[rows], scaled, trial.scale, dataset.schema, trial.recipe.serving)
+    errors = (np.asarray(given).T - dataset.train.target[rows]).astype(np.float32)
+    errors[fit.diverged] = np.nan
+    return Outcome(rows, errors, np.array(parameters), fit.kept_epochs)
+
+
+def locally(
+    search: Search, groups: Sequence[Group], progress: Callable[[Group, float], None]
+) -> Generator[tuple[Group, Outcome]]:
+    """A group on each core. Closing the iterator stops each at the end of its epoch."""
+    trial, stopped = Trial(*search.blind), threading.Event()
+
+    def advance(group: Group, share: float) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        progress(group, share)
+
+    def train(group: Group) -> tuple[Group, Outcome]:
+        return group, train_group(trial, *search.members(group), partial(advance, group))
+
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        for future in as_completed([pool.submit(train, group) for group in groups]):
+            yield future.result()
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
