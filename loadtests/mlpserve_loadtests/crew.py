@@ -2,11 +2,13 @@
 
 import itertools
 import multiprocessing
+import os
 import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self
@@ -99,6 +101,13 @@ def _work(pipe: Connection) -> None:
         uvloop.run(_obey(pipe))
 
 
+def _report(pipe: Connection, replies: int, errors: int) -> None:
+    try:
+        pipe.send((replies, errors))
+    except ConnectionError:  # the parent was killed, so the load stops at once
+        os._exit(1)
+
+
 async def _obey(pipe: Connection) -> None:
     """Reading the pipe blocks the loop, but only while there is no load."""
     alarm = Alarm()
@@ -112,5 +121,5 @@ async def _obey(pipe: Connection) -> None:
         async with links.lanes(script, load.concurrency, load.channels, load.timeout) as lanes:
             pipe.send("connected")
             driver = Driver(load, pipe.recv(), order, checker, alarm)
-            tally = await driver.run(lanes, lambda *counts: pipe.send(counts))
+            tally = await driver.run(lanes, partial(_report, pipe))
         pipe.send(tally)

@@ -22,10 +22,11 @@ _MOST_CELLS = 2_000_000
 
 def read(path: Path, target: Target, options: ReadOptions) -> tuple[Cells, list[str]]:
     """The rows, and notes for the user. Raises `InvalidInput` at a row that the model refuses."""
-    inputs = Inputs(target.schema, (), options)
+    inputs = Inputs(target.schema, columns=(), units={}, options=options)
     most = max(1, min(MOST_ROWS, _MOST_CELLS // len(target.schema.features)))
     pieces = pipeline.Pieces(pipeline.table_files(path), inputs)
-    parts, notes = [], []
+    parts: list[Cells] = []
+    notes: list[str] = []
     with closing(pieces.results(partial(_piece, target, inputs))) as results:  # type: ignore[type-var]
         for (cells, noted), _ in results:
             parts.append(cells)
@@ -70,7 +71,7 @@ def _by_position(table: Table, target: Target) -> Table:
 def _values(table: Table, feature: Feature, name: str) -> Cells:
     if isinstance(feature, Category):
         coded = table.read_levels(name, keep=feature.levels)
-        return np.array(coded.values, dtype=object)[coded.codes]
+        return np.array(coded.values, dtype=object).take(coded.codes)
     if isinstance(feature, Number):
         numbers = table.numbers(name)
         return np.where(np.isnan(numbers), None, numbers)  # type: ignore[call-overload,no-any-return]

@@ -124,7 +124,8 @@ def figure(value: float | None) -> str:
 
 def _generator_limit(load: Load, tally: Tally, latency: dict[str, float]) -> str | None:
     """Its timers fire late when it has too much to do, or shares its core."""
-    if not load.rate and tally.cpu > _BUSY:
+    behind = not load.rate or tally.waited > _CROWDED * len(tally.latency)
+    if behind and tally.cpu > _BUSY:
         return f"a process used {tally.cpu:.0%} of a core; add --processes, if there are free cores"
     name, share = ("p99", 1 / 2) if load.rate else ("p50", 1 / 4)
     lag = tally.lag.milliseconds([PERCENTILES[name]]).get(PERCENTILES[name], 0)

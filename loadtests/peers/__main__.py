@@ -32,7 +32,7 @@ def parse() -> argparse.Namespace:
     add("--out", type=Path, default=Path("dist/peers"), metavar="DIR", help="results merge here")
     add("--cells", nargs="+", default=["*"], metavar="PATTERN", help="such as 'named-*-64'")
     add("--servers", nargs="+", choices=(*OURS, *PEERS, EMPTY), help="instead of each cell's own")
-    add("--seconds", type=float, default=1.0, help="the length of one timed run")
+    add("--seconds", type=float, default=0.8, help="the length of one timed run")
     add("--repeats", type=int, default=3)
     add("--resume", action="store_true", help="skip the cells that --out already has")
     options = parser.parse_args()

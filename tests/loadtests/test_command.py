@@ -10,6 +10,7 @@ import time
 
 import pytest
 import trustme
+import typer
 
 from mlpserve.cli import build
 from mlpserve.errors import InvalidInput
@@ -89,6 +90,13 @@ def test_keys_and_tls(models, bench, tmp_path):
 def test_options_that_cannot_work_are_refused_at_once(server, arguments, message):
     words = ["bench", server.rest, "--model", "numeric", *arguments.split()]
     with pytest.raises(InvalidInput, match=message):
+        build(["bench"])(words, standalone_mode=False)
+
+
+@pytest.mark.parametrize("arguments", ["--rate nan", "--duration inf", "-c 1 -c 0"])
+def test_numbers_are_bounded(server, arguments):
+    words = ["bench", server.rest, "--model", "numeric", *arguments.split()]
+    with pytest.raises(typer.BadParameter, match="is not from"):
         build(["bench"])(words, standalone_mode=False)
 
 

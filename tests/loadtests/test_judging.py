@@ -16,9 +16,9 @@ from mlpserve_loadtests.tally import Tally
 from mlpserve_loadtests.thresholds import Threshold, failures
 
 
-def step_of(latency=0.01, lag=0.0, cpu=0.1, rate=None, good=100, errors=()):
+def step_of(latency=0.01, lag=0.0, cpu=0.1, rate=None, good=100, errors=(), waited=0):
     tally = Tally()
-    tally.cpu, tally.arrived = cpu, good
+    tally.cpu, tally.arrived, tally.waited = cpu, good, waited
     tally.lag.record(lag)
     for _ in range(good):
         tally.latency.record(latency)
@@ -48,6 +48,7 @@ def test_percentiles_of_several_workers_are_exact_to_three_digits():
         ({"lag": 0.005, "latency": 0.2}, False),
         ({"lag": 0.0008, "latency": 0.0002}, False),  # the timer's own grain
         ({"rate": 100, "cpu": 0.97}, False),  # busy, but on time
+        ({"rate": 100, "cpu": 0.97, "waited": 50}, True),
         ({"rate": 100, "lag": 0.008}, True),
     ],
 )

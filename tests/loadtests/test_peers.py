@@ -16,6 +16,11 @@ from loadtests.peers.comparing import comparisons
 from loadtests.peers.fleet import Failed
 from tests import docs
 
+needs_tools = pytest.mark.skipif(
+    not (shutil.which("wrk") and shutil.which("h2load")) or len(os.sched_getaffinity(0)) < 2,
+    reason="it needs wrk, h2load and two cores",
+)
+
 
 def runs(*rates, p99=1.0, **more):
     return [{"rate": r, "p50_ms": 0.5, "p99_ms": p99, "mean_batch": 9} | more for r in rates]
@@ -68,10 +73,7 @@ def test_a_server_that_answers_wrongly_gets_no_figure(foreign, tmp_path):
         replies.check(Summing, cell, workload.Workload("json", requests, work.expected[:8]))
 
 
-@pytest.mark.skipif(
-    not (shutil.which("wrk") and shutil.which("h2load")) or len(os.sched_getaffinity(0)) < 2,
-    reason="it needs wrk, h2load and two cores",
-)
+@needs_tools
 def test_a_real_run(tmp_path):
     command = [sys.executable, "-m", "loadtests.peers", "--cache", tmp_path, "--out", tmp_path]
     command += ["--cells", "named-small-64", "grpc-stream", "--servers", "mlpserve"]
@@ -82,3 +84,13 @@ def test_a_real_run(tmp_path):
     assert [*cells] == ["named-small-64", "grpc-stream"]
     assert all(cell["runs"]["mlpserve"][0]["mean_batch"] > 1 for cell in cells.values())
     assert done.stdout == (tmp_path / "table.md").read_text()
+
+
+@needs_tools
+def test_the_growth_script_runs(tmp_path):
+    command = [sys.executable, "-m", "loadtests.peers.growth", "--cache", tmp_path]
+    command += ["--cases", "warnings", "--seconds", "0.1", "--repeats", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=docs.ROOT)
+    assert done.returncode == 0, done.stderr
+    measures = [line.split(" | ")[1] for line in done.stdout.splitlines()[2:]]
+    assert measures == ["named request", "json request", "binary request"]

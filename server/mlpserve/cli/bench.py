@@ -34,15 +34,17 @@ class Protocol(StrEnum):
     stream = "stream"
 
 
-def _option(metavar: str, help: str, *flags: str, **limits: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, callback=_not_nan, **limits)
+def _option(metavar: str, help: str, *flags: str, min: float = 0, max: float = math.inf) -> Any:
+    """Typer's own ranges let NaN through, and crowd the help."""
 
+    def check(given: Any) -> Any:
+        for value in given if isinstance(given, list) else [given]:
+            if isinstance(value, int | float) and not min <= value <= max:
+                wanted = f"from {min:,} to {max:,}" if max < math.inf else f"at least {min}"
+                raise typer.BadParameter(f"{value} is not {wanted}")
+        return given
 
-def _not_nan(given: Any) -> Any:
-    values = given if isinstance(given, list) else [given]
-    if any(isinstance(value, float) and math.isnan(value) for value in values):
-        raise typer.BadParameter("it is not a number")
-    return given
+    return typer.Option(*flags, metavar=metavar, help=help, callback=check)
 
 
 @reads_table
@@ -53,7 +55,7 @@ def command(
     *,
     model: Annotated[str, _option("NAME", "NAME or NAME:VERSION.", "--model")],
     protocol: Annotated[
-        Protocol | None, typer.Option(help="By default the first that the URL and server allow.")
+        Protocol | None, _option("NAME", "named, json, binary, grpc or stream; by default the first that fits.")
     ] = None,
     table: Annotated[Path | None, _option("FILE", "Replay these rows, and make none up.")] = None,
     rows: Annotated[int, _option("N", "Rows in each request.", min=1)] = 1,
@@ -67,11 +69,11 @@ def command(
     ] = None,
     rate: Annotated[
         list[float] | None,
-        _option("N", "Requests a second: an open loop. May be repeated.", min=0.01, max=1e7),
+        _option("N", "Requests a second: an open loop. May be repeated.", min=0.01, max=10**7),
     ] = None,
     sweep: Annotated[
         float | None,
-        _option("MS", "Find the highest rate whose p99 is within this.", min=0.001, max=1e6),
+        _option("MS", "Find the highest rate whose p99 is within this.", min=0.001, max=10**6),
     ] = None,
     duration: Annotated[
         float, _option("SECONDS", "How long each load is measured.", min=0.1, max=_DAY)
