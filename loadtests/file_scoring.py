@@ -60,7 +60,11 @@ class Bench:
         path = self.folder / f"{millions}M.{suffix}"
         if not path.exists():
             frame = pl.concat(rows(MILLION, seed + 1) for seed in range(millions))
-            getattr(frame, f"write_{suffix}")(draft := path.with_name("draft"))
+            draft = path.with_name("draft")
+            if suffix == "csv":
+                frame.write_csv(draft)
+            else:
+                frame.write_parquet(draft, use_pyarrow=True, compression="snappy")  # as pandas does
             draft.rename(path)
         return path
 

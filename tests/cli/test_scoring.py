@@ -83,6 +83,16 @@ def test_a_stopped_run_leaves_nothing(folder, name):
     assert [path.name for path in folder.iterdir()] == ["in.csv"]
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_full_disk_leaves_nothing(folder, name):
+    (folder / "in.csv").write_text(TABLE + "".join(f"{n};1;1;1;1\n" for n in range(50_000)))
+    command = ["prlimit", "--fsize=9000", sys.executable, "-B", "-m", "mlpserve", "predict"]
+    done = subprocess.run([*command, "numeric:1", "in.csv", "-o", name], capture_output=True)
+    assert done.returncode == 2
+    assert done.stderr.decode() == f"error: cannot write {name}: File too large\n"
+    assert [path.name for path in folder.iterdir()] == ["in.csv"]
+
+
 def test_evaluate(cli, folder):
     found = json.loads(cli("evaluate", "numeric:1", "in.csv", "--json").stdout)
     assert (found["rows"], found["metrics"]["mae"], found["coverage"]) == (2, 0.75, None)

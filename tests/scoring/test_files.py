@@ -4,6 +4,7 @@ import gzip
 from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from onnx import helper
@@ -120,6 +121,18 @@ def test_parquet_keeps_its_types(predict, saved):
     assert found["upper"].to_list() == [*(answers + 1)]
     text = pl.read_csv(predict(saved(frame), model="mixed")[0], infer_schema=False)
     assert text.select(*extras).rows() == [('["a"]', "00", "'=x"), (None, "00", "y")]
+
+
+def test_parquet_from_pandas(predict, tmp_path):
+    frame = many(1000)[0].to_pandas()
+    frame["kind"] = pd.Categorical(["a"] * 500 + ["b"] * 500)
+    frame["at"], frame["nothing"] = pd.Timestamp("2024-03-05 14:00", tz="Europe/Oslo"), None
+    frame.to_parquet(source := tmp_path / "in.parquet", row_group_size=300)
+    found = pd.read_parquet(predict(source, "out.parquet")[0])
+    pd.testing.assert_frame_equal(found.drop(columns="prediction"), frame)
+    frame[:0].to_parquet(source)
+    with pytest.raises(InvalidInput, match="has no rows of data"):
+        predict(source)
 
 
 def test_other_text_cannot_run_in_a_spreadsheet(predict, saved):

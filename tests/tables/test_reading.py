@@ -225,7 +225,7 @@ def test_cp1252_after_a_long_plain_start(tmp_path):
         (CLEAN + '"West,1,2\nEast,2,3\n', "line 5: a quote is opened and never closed"),
         (CLEAN.encode() + b"\x81\xff,1,2\n", "is not utf_8 text; --encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
-        (b"PAR1junk", "cannot read"),
+        (b"PAR1junk", "cannot be read as Parquet"),
         (b"PK\x03\x04junk", "cannot be read as a workbook"),
         (bytes(500), "not a table in a known format"),
         ('{"a": 1}\n\n{"a": \n', "line 3: it is not a JSON object"),

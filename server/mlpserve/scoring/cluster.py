@@ -8,7 +8,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -71,12 +71,12 @@ def on_ray(
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    shared = {"function": ray.put(function)}
+    task = partial(score_pieces, function=ray.put(function))
     remaining = iter(pieces)
     while window := [*islice(remaining, _window())]:
         items = [{"piece": pickle.dumps(piece)} for piece in window]
         outcomes = ray.data.from_items(items, override_num_blocks=len(items)).map(
-            score_pieces, fn_kwargs=shared, num_gpus=1 if gpu else None
+            task, num_gpus=1 if gpu else None
         )
         del items
         for piece, row in zip(window, outcomes.iter_rows(), strict=True):

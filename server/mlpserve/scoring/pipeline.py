@@ -1,6 +1,5 @@
 """Taking the pieces of tables through a function in parallel, in order and in bounded memory."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,9 +14,6 @@ from mlpserve.tables import Source, Table
 from mlpserve.tables.delimited import TextPiece
 from mlpserve.tables.source import Piece
 from mlpserve.tables.table import Ambiguous
-
-# Left alone, polars reads many row groups ahead of a model that is slower than it.
-os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_SIZE", "2")
 
 Result = TypeVar("Result")
 # Applies a function to each piece, in order. A piece's error is its outcome, and is not raised.

@@ -4,22 +4,19 @@ import csv
 import gzip
 import io
 import os
-import queue
 import shutil
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal, Self
+from typing import IO, Any, Literal, Self
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from mlpserve.errors import InvalidInput, quote
+from mlpserve.tables import parquet
 from mlpserve.tables.table import Table
 
 Chunk = bytes | pl.DataFrame
@@ -39,8 +36,6 @@ _KINDS: dict[str, Kind] = {
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 _FORMULA = r"^(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"^[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?$"
-_ROW_GROUP = 1 << 16
-_POLL_SECONDS = 0.02
 _STDOUT = 1
 
 
@@ -120,21 +115,17 @@ class Format:
 
 
 @contextmanager
-def writing(path: Path | None, form: Format) -> Iterator[Callable[[Chunk], None]]:
+def writing(path: Path | None, form: Format) -> Iterator[Callable[[Any], object]]:
     """Gives a function that writes the next chunk. With no path, the result goes to stdout."""
     try:
         with _draft(path) as file:
             if form.kind == "parquet":
-                with _parquet(file, form) as write:
+                kinds = [*form.own.values(), *form.added.values()]
+                with parquet.writing(file, dict(zip(form.header, kinds, strict=True))) as write:
                     yield write
             else:
-
-                def append(chunk: Chunk) -> None:
-                    assert isinstance(chunk, bytes)
-                    file.write(chunk)
-
-                append(form.start())
-                yield append
+                file.write(form.start())
+                yield file.write
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -168,44 +159,6 @@ def _draft(path: Path | None) -> Iterator[IO[bytes]]:
         draft.replace(final)
     finally:
         draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _parquet(file: IO[bytes], form: Format) -> Iterator[Callable[[Chunk], None]]:
-    """polars pulls its input, so it runs on a thread and the caller's stays free for signals."""
-    frames: queue.Queue[Chunk] = queue.Queue(maxsize=1)
-    ended = threading.Event()
-
-    def arrivals(*_: object) -> Iterator[pl.DataFrame]:
-        while not (ended.is_set() and frames.empty()):
-            with suppress(queue.Empty):
-                frame = frames.get(timeout=_POLL_SECONDS)
-                assert isinstance(frame, pl.DataFrame)
-                yield frame
-
-    def hand_over(frame: Chunk) -> None:
-        while not sink.done():
-            with suppress(queue.Full):
-                return frames.put(frame, timeout=_POLL_SECONDS)
-        return finish()
-
-    def finish() -> None:
-        try:
-            sink.result()
-        except pl.exceptions.PolarsError as error:
-            raise OSError(str(error).splitlines()[0]) from None
-
-    schema = dict(zip(form.header, [*form.own.values(), *form.added.values()], strict=True))
-    table = register_io_source(arrivals, schema=schema)
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            sink = thread.submit(
-                table.sink_parquet, file, compression="snappy", row_group_size=_ROW_GROUP
-            )
-            yield hand_over
-        finally:
-            ended.set()
-        finish()
 
 
 def _inert(column: pl.Series) -> pl.Series:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ import orjson
 import polars as pl
 
 from mlpserve.errors import InvalidInput
-from mlpserve.tables import decoding, delimited, workbook
+from mlpserve.tables import decoding, delimited, parquet, workbook
 from mlpserve.tables.layout import column_names
 from mlpserve.tables.options import ReadOptions
 from mlpserve.tables.table import Table, counted
@@ -110,14 +111,11 @@ class Source:
         return replace(self._template, frame=frame, written=tuple(written), places=places)
 
     def _parquet(self, path: Path, size: int) -> Iterator[Piece]:
-        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-        empty = scan.clear().collect()
-        total, done = scan.select(pl.len()).collect().item(), 0
-        batches = scan.collect_batches(chunk_size=_piece_rows(empty, size)) if total else [empty]
-        for frame in batches:
+        done = 0
+        for frame, progress in parquet.frames(path, partial(_piece_rows, size=size)):
             table = self._typed(frame.columns, frame.get_columns(), first=done + 1)
             done += len(frame)
-            yield FramePiece(table, done / total if total else 1.0)
+            yield FramePiece(table, progress)
 
     def _json(self, path: Path) -> Table:
         blocks = decoding.blocks(path, self._template.options.encoding, PIECE_BYTES)
@@ -180,12 +178,12 @@ def _without_margins(table: Table) -> Table:
     return replace(table, frame=pl.DataFrame(columns), written=written, notes=(*table.notes, note))
 
 
-def _piece_rows(frame: pl.DataFrame, size: int) -> int:
-    return max(size // (8 * max(frame.width, 8)), 1)
+def _piece_rows(width: int, size: int) -> int:
+    return max(size // (8 * max(width, 8)), 1)
 
 
 def _slices(table: Table, size: int) -> Iterator[Piece]:
-    step = _piece_rows(table.frame, size)
+    step = _piece_rows(table.frame.width, size)
     for at in range(0, max(len(table), 1), step):
         piece = replace(
             table,
@@ -225,7 +223,7 @@ def _frame_columns(frame: Any) -> tuple[list[str], list[pl.Series]]:
 
 
 def _from_pandas(column: Any) -> pl.Series:
-    """One column, without the pyarrow that polars would need. Mixed values become text."""
+    """Mixed values become text, where polars's own conversion would fail."""
     kind = column.dtype.kind
     if kind in "fiub" and isinstance(column.dtype, np.dtype):
         return pl.Series(column.to_numpy())
