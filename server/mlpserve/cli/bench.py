@@ -55,7 +55,8 @@ def command(
     *,
     model: Annotated[str, _option("NAME", "NAME or NAME:VERSION.", "--model")],
     protocol: Annotated[
-        Protocol | None, _option("NAME", "named, json, binary, grpc or stream; by default the first that fits.")
+        Protocol | None,
+        _option("NAME", "named, json, binary, grpc or stream; by default the first that fits."),
     ] = None,
     table: Annotated[Path | None, _option("FILE", "Replay these rows, and make none up.")] = None,
     rows: Annotated[int, _option("N", "Rows in each request.", min=1)] = 1,
