@@ -6,7 +6,7 @@ from html import unescape
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mlpserve.schema import Number
@@ -165,6 +165,8 @@ def test_a_constant_target_and_odd_curves(render, curve):
     assert "R² n/a" in words(render(constant))
 
 
+@example(1e15, -3)
+@example(-0.001, -6)
 @given(st.floats(-1e30, 1e30), st.floats(-9, 9))
 def test_ticks_lie_on_the_axis_and_differ(low, power):
     ticks = Axis.over("", np.array([low, low + max(abs(low), 1) * 10**power])).ticks

@@ -91,7 +91,7 @@ def imputes(model: onnx.ModelProto) -> bool:
 
     A finite answer alone proves nothing: a ReLU or a comparison can swallow a NaN by accident.
     """
-    carrying, tests = {_input(model).name}, set()
+    carrying, tests = {_input(model).name}, set[str]()
     for node in model.graph.node:
         if any(attribute.HasField("g") for attribute in node.attribute):
             return False  # a subgraph reads values that its node does not list
@@ -142,6 +142,8 @@ def _set_aside(model: onnx.ModelProto, name: str) -> None:
     for node in within(model, onnx.NodeProto):
         for names in (node.input, node.output):
             names[:] = [new if used == name else used for used in names]
-    for value in (*within(model, onnx.ValueInfoProto), *within(model, onnx.TensorProto)):
+    values: list[onnx.ValueInfoProto | TensorProto] = [*within(model, onnx.ValueInfoProto)]
+    values += within(model, TensorProto)
+    for value in values:
         if value.name == name:
             value.name = new

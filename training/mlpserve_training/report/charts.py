@@ -15,6 +15,9 @@ SIDE = 1000  # marks are drawn in a square of this side
 _LAYERS = 8
 _FEW_DOTS = 150
 _TICKS = 4
+_EXPONENT_FROM = 1e15
+
+Tone = Literal["main", "second", "ink", "guide"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Series:
     """Points `x`, `y`. An `area` is the polygon that they outline."""
 
     shape: Literal["dots", "line", "area"]
-    tone: Literal["main", "second", "ink", "guide"]
+    tone: Tone
     x: Matrix
     y: Matrix
     label: str = ""
@@ -62,7 +65,7 @@ class Axis:
         else:
             step = self._step
             steps = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-            values = steps * step
+            values = steps.astype(np.float64) * step
         shown = values if self.log else np.round((values - self._origin) / self._step) * self._step
         places = np.round(self.share(values) * 100, 2).tolist()
         return list(zip(places, _labels(shown.tolist()), strict=True))
@@ -77,7 +80,10 @@ class Axis:
     @property
     def _origin(self) -> float:
         """An offset so large that ticks would differ only in their last digits, else 0."""
-        if self.log or abs(self.low) < 10_000 * self._step:
+        # An exponent or leading zeros leave a label room for fewer digits.
+        crowded = max(-self.low, self.high) >= _EXPONENT_FROM or self._step < 1e-5
+        steps = 20 if crowded else 10_000
+        if self.log or abs(self.low) < steps * self._step:
             return 0
         unit = 10.0 ** math.ceil(math.log10(self._step * 10))
         return round(self.low / unit) * unit
@@ -128,7 +134,7 @@ def band(x: Matrix, lower: Matrix, upper: Matrix, label: str = "") -> Series:
 
 def _labels(values: Sequence[float]) -> list[str]:
     largest = max(map(abs, values), default=0)
-    units = ((1e15, ""), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e4, "k"))
+    units = ((_EXPONENT_FROM, ""), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e4, "k"))
     size, unit = next(((size, unit) for size, unit in units if largest >= size), (1, ""))
     size = {"k": 1e3, "": 1}.get(unit, size)
     smallest = min((abs(value) for value in values if value), default=size)

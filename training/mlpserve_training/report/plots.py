@@ -5,7 +5,7 @@ import numpy as np
 from mlpserve.schema import Matrix, Number
 from mlpserve_training.baselines import sample
 from mlpserve_training.figures import figure
-from mlpserve_training.report.charts import Axis, Chart, Series, band
+from mlpserve_training.report.charts import Axis, Chart, Series, Tone, band
 from mlpserve_training.report.findings import Findings
 from mlpserve_training.report.measures import Answers
 
@@ -104,7 +104,7 @@ def learning_curves(findings: Findings) -> Chart | None:
         if len(curve):
             kept = np.unique(np.linspace(0, len(curve) - 1, 2 * _CURVE_POINTS).astype(int))
             losses = np.asarray(curve, dtype=np.float64)[kept]
-            tone = "main" if name == "train" else "second"
+            tone: Tone = "main" if name == "train" else "second"
             series.append(
                 Series("line" if len(curve) > 1 else "dots", tone, kept + 1.0, losses, name)
             )
