@@ -84,7 +84,7 @@ def main() -> int:
     run = partial(check, open_engine=on_cpu if options.rehearse else on_cuda)
     passed = {}
     with tempfile.TemporaryDirectory() as folder:
-        made = {name: publish(Path(folder, name), name).parent for name in LAYERS}
+        made = {name: publish(Path(folder, name), LAYERS[name]).parent for name in LAYERS}
         for name, path in (made | {str(path): path for path in options.bundles}).items():
             print(name, "-".join(map(str, LAYERS.get(name, ()))))
             passed[name] = run(Bundle.open(path))

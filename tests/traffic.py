@@ -20,6 +20,7 @@ class Traffic:
     def __init__(self, server, model, clients=2):
         self._server, self._model = server, model
         self._seen = []
+        self.latencies = []
         self._stop = threading.Event()
         callers = [self._rest, self._grpc] * clients
         self._threads = [threading.Thread(target=self._run, args=(caller,)) for caller in callers]
@@ -50,19 +51,20 @@ class Traffic:
                 rpc = isinstance(error, grpc.RpcError)
                 self._seen.append(error.code().name if rpc else type(error).__name__)
 
-    def _check(self, speed, version, values):
+    def _check(self, sent, speed, version, values):
+        self.latencies.append(time.monotonic() - sent)
         right = abs(values[0] - (speed + 2 + int(version))) < 1e-9
         self._seen.append(version if right else "wrong")
 
     def _rest(self, speeds):
         with Wire(self._server) as wire:
             for speed in speeds:
-                content = b'{"instances": [[%a, 1, 0]]}' % speed
+                sent, content = time.monotonic(), b'{"instances": [[%a, 1, 0]]}' % speed
                 wire.send(post(f"/v1/models/{self._model}:predict", content))
                 status, headers, body = wire.reply()
                 if status == 200:
                     reply = json.loads(body)
-                    self._check(speed, reply["model_version"], reply["predictions"])
+                    self._check(sent, speed, reply["model_version"], reply["predictions"])
                 else:
                     self._seen.append(status)
                 if headers.get("connection") == "close":
@@ -72,6 +74,6 @@ class Traffic:
         with channel_to(self._server) as channel:
             infer = unary(channel, "ModelInfer")
             for speed in speeds:
-                rows = [{"speed": speed, "density": 1, "angle": 0}]
+                sent, rows = time.monotonic(), [{"speed": speed, "density": 1, "angle": 0}]
                 answer = answer_of(infer(infer_request(self._model, rows), 20))
-                self._check(speed, answer.version, answer.outputs["prediction"])
+                self._check(sent, speed, answer.version, answer.outputs["prediction"])

@@ -1,7 +1,9 @@
-"""How many cores this process may really use."""
+"""How many cores this process may really use, and how its threads share them."""
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,6 +19,24 @@ def usable_cores(
     )
     shares = [int(quota[0]) / int(quota[1]) for quota in quotas if quota and quota[0].isdigit()]
     return max(1, math.floor(min([cores or 1, *shares])))
+
+
+@contextmanager
+def patient_threads() -> Iterator[None]:
+    """Threads started inside wait for the event loop's turn to end, and do not pre-empt it.
+
+    Where they share a core with it, a gRPC library's threads then hand over many events at once.
+    """
+    changed = False
+    with suppress(AttributeError, OSError):  # it is Linux's, and a sandbox may forbid it
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            changed = True
+    try:
+        yield
+    finally:
+        if changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _words(path: Path) -> list[str]:

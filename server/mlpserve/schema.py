@@ -113,14 +113,16 @@ class Time(_Feature):
     def encode(self, value: object) -> float:
         """Seconds since 1970. Raises ValueError for anything but a date or ISO 8601 text."""
         try:
-            text = value.isoformat() if isinstance(value, date) else value
+            text = (
+                value.isoformat() if type(value) is not str and isinstance(value, date) else value
+            )
             moment = datetime.fromisoformat(text.strip())  # type: ignore[attr-defined]
-            if self.utc and moment.tzinfo:
-                moment = moment.astimezone(UTC)
+            if moment.tzinfo:
+                moment = (moment.astimezone(UTC) if self.utc else moment).replace(tzinfo=None)
         except (ValueError, TypeError, AttributeError, OverflowError):
             example = "such as 2026-03-31T14:00"
             raise ValueError(f"{quote(value)} is not an ISO 8601 date, {example}") from None
-        return (moment.replace(tzinfo=None) - _EPOCH).total_seconds()
+        return (moment - _EPOCH).total_seconds()
 
     def calendar(self, seconds: Matrix) -> Matrix:
         """`[rows]` of seconds since 1970 to `[rows, parts]`."""

@@ -49,9 +49,7 @@ def to_rows(tensors: Sequence[Tensor], validator: Validator) -> Rows:
         values = _flat(tensors[0], width, validator)
         if isinstance(values, np.ndarray):
             return validator.matrix(values.reshape(-1, width))
-        if len(values) == width:
-            return validator.rows([values])
-        return validator.rows([*zip(*[iter(values)] * width, strict=True)])
+        return validator.flat(values)
     columns: dict[str, Column] = {}
     for tensor in tensors:
         if tensor.name in columns:

@@ -10,7 +10,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, starmap
+from functools import cached_property
+from itertools import chain, islice, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -27,6 +28,8 @@ MAX_WARNINGS = 100
 RANGE_MARGIN = 0.1
 # Rows go to pydantic in pieces, which bounds the errors it collects and its hold on the GIL.
 _PIECE_ROWS = 1000
+_SCREENED_VALUES = 1000  # below this, pydantic is done before NumPy has started
+_TILED_VALUES = 16_384
 _UNSEEN_BYTES = struct.pack("d", UNSEEN)
 _NO_NULL = "null is not allowed, since training never saw this feature missing"
 
@@ -88,7 +91,6 @@ class Validator:
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([_limits(f) for f in features]).T.copy()
         self._tightest = self._lowest.max(), self._highest.min()
-        self._usual_low, self._usual_high = np.array([_usual(f) for f in features]).T.copy()
 
     def rows(self, rows: Sequence[Any]) -> Rows:
         """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
@@ -112,6 +114,15 @@ class Validator:
                 valid.matrix, lambda row, column: self._sent(rows[row], column)
             )
         return valid
+
+    def flat(self, values: Sequence[Any]) -> Rows:
+        """An all-numeric model's values in one list, row after row."""
+        if len(values) == self._width:
+            return self.rows((values,))
+        self.check_count(count := len(values) // self._width)
+        if data := self._screen(values):
+            return Rows(data, count)
+        return self.rows([*zip(*[iter(values)] * self._width, strict=True)])
 
     def matrix(self, values: NDArray[Any]) -> Rows:
         """An array `[rows, features]` in schema order."""
@@ -160,8 +171,17 @@ class Validator:
 
     def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
         """Which cells draw a warning."""
-        unusual: NDArray[np.bool_] = (encoded < self._usual_low) | (encoded > self._usual_high)
+        count, (low, high) = len(encoded), self._usual
+        # Arrays of one shape compare four times as fast as a row that is broadcast.
+        low, high = (low[:count], high[:count]) if count <= len(low) else (low[0], high[0])
+        unusual: NDArray[np.bool_] = (encoded < low) | (encoded > high)
         return unusual
+
+    @cached_property
+    def _usual(self) -> tuple[Matrix, Matrix]:
+        low, high = zip(*map(_usual, self.schema.features), strict=True)
+        rows = min(1024, max(_TILED_VALUES // self._width, 1))
+        return np.tile(low, (rows, 1)), np.tile(high, (rows, 1))
 
     def warnings(self, rows: Rows, unusual: NDArray[np.bool_]) -> list[Remark]:
         """Word the warnings of `rows`, given its cells from `unusual`."""
@@ -182,28 +202,50 @@ class Validator:
         return remarks
 
     def _encode(self, rows: Sequence[Any], first: int) -> bytes:
-        named = isinstance(rows[0], dict)
+        if len(rows) > 1 and (plain := self._positional(rows)):
+            if self.schema.numeric and (data := self._screen([*chain.from_iterable(plain)])):
+                return data
+            with suppress(ValidationError):
+                return self._packed(self._listed.validate_python(plain))
         try:
-            if named:
-                values = self._named_values(rows)
-            elif isinstance(rows[0], list | tuple) or len(self._cells) > 1:
+            if isinstance(rows[0], dict):
+                values = [*map(self._in_order, self._named.validate_python(rows))]
+            elif isinstance(rows[0], list | tuple) or self._width > 1:
                 values = self._listed.validate_python(rows)
             else:
                 values = self._listed.validate_python([(value,) for value in rows])
         except ValidationError as error:
             raise self._explain(error, rows, first) from None
+        return self._packed(values)
+
+    def _positional(self, rows: Sequence[Any]) -> Sequence[Any] | None:
+        """Rows that hold exactly the features, in order: so they cost a third as much to check."""
+        kinds = {*map(type, rows)}
+        if kinds <= {dict, list, tuple} and {*map(len, rows)} == {self._width}:
+            with suppress(KeyError, TypeError):
+                return [*map(self._in_order, rows)] if dict in kinds else rows
+        return None
+
+    def _screen(self, values: Sequence[Any]) -> bytes | None:
+        """An all-numeric model's values, row after row, if NumPy finds nothing amiss."""
+        if len(values) < _SCREENED_VALUES:
+            return None
+        try:
+            data = struct.Struct(f"{len(values)}d").pack(*values)
+        except struct.error:
+            return None
+        flat = np.frombuffer(data)
+        # Booleans pack too, and can only have become 0 or 1.
+        suspects = np.flatnonzero((flat == 0) | (flat == 1)).tolist()
+        if not {*map(type, map(values.__getitem__, suspects))} <= {int, float}:
+            return None
+        return data if self._within_limits(flat.reshape(-1, self._width)) else None
+
+    def _packed(self, values: list[Any]) -> bytes:
         try:
             return b"".join(starmap(self._pack, values))
         except struct.error:  # a None, which NumPy turns into NaN
             return np.array(values, dtype=np.float64).tobytes()
-
-    def _named_values(self, rows: Sequence[Any]) -> list[Any]:
-        # Rows that hold exactly the features are checked by position, at a third of the cost.
-        with suppress(ValidationError, KeyError):
-            if {*map(type, rows)} == {dict} and {*map(len, rows)} == {self._width}:
-                values: list[Any] = self._listed.validate_python([*map(self._in_order, rows)])
-                return values
-        return [*map(self._in_order, self._named.validate_python(rows))]
 
     def _sent(self, row: Any, column: int) -> object:
         if isinstance(row, dict):
@@ -292,12 +334,19 @@ class Validator:
         return encoded
 
     def _refuse_faults(self, encoded: Matrix, sent: Callable[[int, int], object]) -> None:
-        if self._tightest[0] <= encoded.min() and encoded.max() <= self._tightest[1]:
+        if self._within_limits(encoded):
             return
         bad = self._bad_cells(encoded)
         cells = islice(_cells_of(bad), MAX_DETAILS)
         if faults := [self._fault(encoded, sent, row, column) for row, column in cells]:
             raise InvalidInput.of(faults, int(np.count_nonzero(bad)))
+
+    def _within_limits(self, encoded: Matrix) -> bool:
+        """False if any cell is missing."""
+        low, high = self._tightest
+        if low <= encoded.min() and encoded.max() <= high:
+            return True
+        return bool(((encoded >= self._lowest) & (encoded <= self._highest)).all())
 
     def _bad_cells(self, encoded: Matrix) -> NDArray[np.bool_]:
         within = (encoded >= self._lowest) & (encoded <= self._highest)
@@ -334,7 +383,7 @@ def _limits(feature: Feature) -> tuple[float, float]:
 
 def _usual(feature: Feature) -> tuple[float, float]:
     if isinstance(feature, Category):
-        return 0, math.inf
+        return 0.0, math.inf
     if isinstance(feature, Time) or feature.seen is None:
         return -math.inf, math.inf
     low, high = feature.seen

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -253,3 +254,21 @@ def test_a_100_000_row_request_is_cut_into_batches(server):
 
 def test_keep_alive_outlasts_a_proxy_by_default():
     assert Settings().keep_alive > 60
+
+
+def test_unary_grpc_calls_in_flight_share_batches(server):
+    before = server.metric("batch_rows_count")
+    with channel_to(server) as channel:
+        infer = unary(channel, "ModelInfer")
+        infer(infer_request("numeric", [ROW]))
+        server.process.send_signal(signal.SIGSTOP)  # so that all are waiting when it goes on
+        try:
+            calls = [
+                infer.future(infer_request("numeric", [ROW | {"speed": s}])) for s in range(64)
+            ]
+            time.sleep(0.2)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        answers = [answer_of(call.result()).outputs["prediction"] for call in calls]
+    assert answers == [[speed + 2] for speed in range(64)]
+    assert server.metric("batch_rows_count") - before < 32

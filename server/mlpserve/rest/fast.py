@@ -12,7 +12,7 @@ from mlpserve.rest import routes
 from mlpserve.rest.connection import Connection
 from mlpserve.rest.messages import JSON, Reply, error_reply
 from mlpserve.serving.intake import SMALL_BYTES
-from mlpserve.serving.service import Call, Decode, Service
+from mlpserve.serving.service import LARGE_BYTES, Call, Decode, Service
 
 _END_OF_HEAD = b"\r\n\r\n"
 _UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"}
@@ -120,9 +120,9 @@ class FastConnection(Connection):
         return False
 
     def _begin(self, plan: Plan, body: bytes) -> bool:
-        _, name, version, decode, timeout, request_id = plan
+        length, name, version, decode, timeout, request_id = plan
         served = self._loaded(name, version)
-        if served is None:
+        if served is None or (length > LARGE_BYTES and self.service.shared):
             return False
         self.free = False
         self._call = call = Call(self.service, "rest", self, timeout, request_id)

@@ -49,9 +49,9 @@ class Gate:
                 with Body(service.intake, headers.get(b"content-encoding", b"")) as body:
                     payload = await _read(body, receive)
                     call.restart(timeout)
-                    await service.submit(
-                        call, route.name, route.version, decode, payload, len(payload)
-                    )
+                    name, version, _ = route
+                    if slow := service.submit(call, name, version, decode, payload, len(payload)):
+                        await slow
                     del payload
             except MlpserveError as error:
                 call.fail(error)

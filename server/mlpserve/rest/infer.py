@@ -51,7 +51,7 @@ def decode(body: bytes, served: Served, json_length: int | None = None) -> Decod
             if lenient:
                 data = nan_to_null([nan_to_null(v) if type(v) is list else v for v in data])
         elif data is None and type(size) is int and 0 <= size <= len(body) - at:
-            data, at = body[at : at + size], at + size
+            data, at = memoryview(body)[at : at + size], at + size
         else:
             raise InvalidInput(
                 f'the input {quote(name)} needs either "data", as a list, or a "binary_data_size" '
@@ -95,7 +95,7 @@ def _encode(served: Served, request_id: str | None, wanted: _Wanted, answer: Pre
             raw.append(values[index].tobytes())
             output["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
-            output["data"] = values[index].tolist()
+            output["data"] = values[index]
         outputs.append(output)
     reply: dict[str, Any] = {
         "model_name": served.name,
@@ -106,7 +106,7 @@ def _encode(served: Served, request_id: str | None, wanted: _Wanted, answer: Pre
         reply["id"] = request_id
     if answer.warnings:
         reply["parameters"] = {"warnings": orjson.dumps(answer.warnings).decode()}
-    head = orjson.dumps(reply)
+    head = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
     if not raw:
         return 200, JSON, head
     return 200, (_BINARY, (LENGTH_HEADER, b"%d" % len(head))), b"".join([head, *raw])

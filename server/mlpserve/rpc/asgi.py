@@ -65,7 +65,12 @@ class RpcApp:
             data = event.get("body", b"")
             size = len(data) - _PREFIX
             # Nearly always, one event holds the whole of one uncompressed message.
-            if int.from_bytes(data[:_PREFIX]) == size < 2**32 and not event.get("more_body"):
+            whole = int.from_bytes(data[:_PREFIX]) == size < 2**32
+            if whole and event.get("more_body"):
+                event = await receive()
+                if event.get("body") or event.get("more_body") or event["type"] != "http.request":
+                    whole, event = False, {**event, "body": data + event.get("body", b"")}
+            if whole:
                 self._intake.check(size)
                 payload = data[_PREFIX:]
             else:

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import grpc
 
 from mlpserve.errors import MlpserveError
-from mlpserve.rpc.handlers import Handlers, Stream, Unary, unsupported
+from mlpserve.rpc.gathering import Gathering
+from mlpserve.rpc.handlers import MODEL_INFER, Handlers, Stream, Unary, unsupported
 from mlpserve.rpc.status import status_of
 from mlpserve.serving.service import Call
 
@@ -36,10 +37,16 @@ class _Context:
 
 class Dispatcher(grpc.GenericRpcHandler):
     def __init__(self, handlers: Handlers) -> None:
-        self._methods = {path: _unary(handle) for path, handle in handlers.unary.items()}
+        self._gathering = gathering = Gathering(asyncio.get_running_loop())
+        self._methods = {
+            path: _unary(handle, gathering if path == MODEL_INFER else None)
+            for path, handle in handlers.unary.items()
+        }
         self._methods |= {path: _stream(handle) for path, handle in handlers.streams.items()}
 
     def service(self, details: grpc.HandlerCallDetails) -> Any:
+        if details.method == MODEL_INFER:
+            self._gathering.expect()
         if method := self._methods.get(details.method):
             return method
 
@@ -49,8 +56,10 @@ class Dispatcher(grpc.GenericRpcHandler):
         return grpc.stream_stream_rpc_method_handler(refuse)
 
 
-def _unary(handle: Unary) -> Any:
+def _unary(handle: Unary, gathering: Gathering | None) -> Any:
     async def method(payload: bytes, call: Any) -> bytes:
+        if gathering:
+            await gathering.join(len(payload))
         try:
             return await handle(payload, _Context(call))
         except MlpserveError as error:

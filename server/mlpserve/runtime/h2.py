@@ -5,6 +5,7 @@ left, and has one timeout for both slow headers and keep-alive.
 """
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any
 
 import h2corn
@@ -63,10 +64,11 @@ class H2Listener:
         self._server.shutdown()
         await self._serving
 
-    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            grpc = scope["path"] in self._methods or _speaks_grpc(scope)
-            await (self._rpc if grpc else self._rest)(scope, receive, send)
+    def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["type"] != "http":
+            return asyncio.sleep(0)
+        grpc = scope["path"] in self._methods or _speaks_grpc(scope)
+        return (self._rpc if grpc else self._rest)(scope, receive, send)
 
 
 def _speaks_grpc(scope: Scope) -> bool:

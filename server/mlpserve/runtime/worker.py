@@ -10,6 +10,7 @@ from importlib import import_module
 
 import uvloop
 
+from mlpserve.cores import patient_threads
 from mlpserve.errors import MlpserveError
 from mlpserve.rest.app import build_app
 from mlpserve.rest.gate import Gate
@@ -33,7 +34,9 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     rest, rpc = HttpListener(service, app), GrpcListener(settings, handlers)
     if settings.frontend == "h2corn":  # an optional extra, chosen at run time
         rpc = import_module("mlpserve.runtime.h2").H2Listener(service, app, handlers)
-    bound = {"http_port": await rest.start(shared), "grpc_port": await rpc.start(shared)}
+    bound = {"http_port": await rest.start(shared)}
+    with patient_threads():
+        bound["grpc_port"] = await rpc.start(shared)
     service.settings = settings.model_copy(update=bound)
     listening(*bound.values())
     # Requests make few cycles. Left alone, the collector would walk every imported module for them.

@@ -27,7 +27,9 @@ Decoded = tuple[Rows, Encode, float | None]
 Decode = Callable[[Any, Served], Decoded]
 
 # A larger payload is decoded on a thread, which lets the loop answer others meanwhile.
-_INLINE_BYTES = 1 << 20
+_INLINE_BYTES = 1 << 19
+# A larger one takes as long to decode as many small requests take to answer.
+LARGE_BYTES = 1 << 14
 
 _OUTCOMES: dict[type[Exception], str] = {
     errors.InvalidInput: "invalid",
@@ -66,13 +68,18 @@ class Call:
         transport: str,
         caller: Caller,
         timeout: float = math.inf,
-        id: str | None = None,
+        id: str = "",
     ) -> None:
         self.service, self.transport, self.caller, self.id = service, transport, caller, id
         self.abandoned = caller.done
         self.served: Served | None = None
         self.arrived = now = monotonic()
         self.deadline = now + (timeout if timeout < service.timeout else service.timeout)
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether it may stay queued beyond the loop's next turn, so that its client may leave."""
+        return self.served is not None and self.served.batcher.holds_requests
 
     def restart(self, timeout: float) -> None:
         """Count from now: the time that a body took to upload was the client's."""
@@ -136,11 +143,20 @@ class Service:
         self.repository = Repository(settings, self.metrics, worker)
         self.draining = False
         self._decoding = asyncio.Lock()  # parsed JSON is many times its size: one at a time
+        self._small_arrived = self._next_large = -math.inf
 
     @property
     def ready(self) -> bool:
         entries = self.repository.entries.values()
         return not self.draining and any(entry.live and not entry.live.fault for entry in entries)
+
+    @property
+    def shared(self) -> bool:
+        """Whether `submit` has lately had small requests, with which large ones must take turns.
+
+        grpcio accepts one call in each turn of the loop, so long turns would starve its callers.
+        """
+        return monotonic() - self._small_arrived < 1
 
     def begin(self, call: Call, served: Served, decode: Decode, payload: Any) -> None:
         """Validate a request and queue it. Whatever happens goes to the call's caller."""
@@ -154,22 +170,45 @@ class Service:
         except Exception as error:
             call.fail(error)
 
-    async def submit(
+    def submit(
         self, call: Call, name: str, version: str, decode: Decode, payload: Any, size: int
-    ) -> None:
-        """`begin`, for a request of `size` bytes that may be large or need its version loaded."""
-        repository = self.repository
-        try:
-            served = repository.loaded(name, version) or await repository.acquire(name, version)
-            call.served = served
-            if size > _INLINE_BYTES:
-                async with self._decoding:
-                    served.batcher.check_room()
-                    payload, decode = await asyncio.to_thread(decode, payload, served), _decoded
-        except Exception as error:
-            call.fail(error)
-        else:
+    ) -> Awaitable[None] | None:
+        """`begin`, for a request of `size` bytes that may be large or need its version loaded.
+
+        If it returns anything, that must be awaited.
+        """
+        served, small = self.repository.loaded(name, version), size <= LARGE_BYTES
+        if small:
+            self._small_arrived = call.arrived
+        if served and (small or not (size > _INLINE_BYTES or self.shared)):
             self.begin(call, served, decode, payload)
+            return None
+
+        async def slowly() -> None:
+            try:
+                call.served = found = served or await self.repository.acquire(name, version)
+                decoded = await self._decode_in_turn(found, decode, payload, size)
+            except Exception as error:
+                call.fail(error)
+            else:
+                self.begin(call, found, _decoded, decoded)
+
+        return slowly()
+
+    async def _decode_in_turn(
+        self, served: Served, decode: Decode, payload: Any, size: int
+    ) -> Decoded:
+        async with self._decoding:
+            if self.shared:
+                await asyncio.sleep(self._next_large - monotonic())
+            served.batcher.check_room()
+            started = monotonic()
+            try:
+                if size > _INLINE_BYTES:
+                    return await asyncio.to_thread(decode, payload, served)
+                return decode(payload, served)
+            finally:
+                self._next_large = 2 * monotonic() - started  # as long again, for the others
 
     def snapshot(self) -> Snapshot:
         """This worker's counts."""
@@ -202,7 +241,7 @@ async def wait_unless_gone(
 
     If the call has to wait, `leaving` is awaited beside it, and takes it off the queue.
     """
-    if answer.done() or not (call.served and call.served.batcher.holds_requests):
+    if answer.done() or not call.may_wait:
         return
 
     async def watch() -> None:  # h2corn's own awaitables cannot be given to asyncio.wait

@@ -1,0 +1,1 @@
+"""The soak test: a real server under mixed load, with every reply checked."""
