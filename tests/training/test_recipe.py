@@ -39,6 +39,7 @@ def frame():
         (LAYERS + "[fitting]\npatience = 2\nvalidation_fraction = 0", "patience needs"),
         (LAYERS + "[fitting]\nrate = nan", "fitting.rate"),
         ("[serving]\nbounds = {minimum = 2, maximum = 1}", "minimum is above maximum"),
+        ("[search]", "run it with `mlpserve search`"),
         ("seed = ", "r.toml is not valid TOML"),
         ("data = 3", "data: 3 will not do"),
     ],

@@ -1,7 +1,7 @@
 """The default model's embedding: each column passes through a few learned, piecewise-linear curves.
 
 A curve is a sum of ramps, `clip((x - knot) / gap, 0, 1)`, so numbers, categories and gaps all
-become one product and one clip in the graph. Beyond its last knot a curve is flat, which is what
+take the same few nodes in the graph. Beyond its last knot a curve is flat, which is what
 keeps a wild input from giving a wild answer.
 """
 
@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from mlpserve.schema import UNSEEN, Matrix
-from mlpserve_training.backend import tf
-from mlpserve_training.encoding import MISSING_LEVEL, Floats
+from mlpserve_training.backend import keras, tf
+from mlpserve_training.encoding import MISSING_LEVEL, Floats, take
 
-_LEVELS_AT_ONCE = 32
+ops = keras.ops
+
 # A level with this many rows moves half as freely as a common one.
 _RARE_ROWS = 10
 # Closer knots, relative to their size, would magnify float32's rounding.
@@ -28,12 +29,13 @@ class Shapes:
 
     column: int
     knots: Matrix  # [knots], rising
-    start: Matrix  # [knots]; the first curve starts as this, and the others as zero
+    start: Matrix  # [knots, 2]; the first two curves start as this, and the others as zero
     shapes: Matrix  # [knots, shapes]; a curve adds a learned amount of each
+    waves: bool  # whether later shapes are finer
 
 
-def number_shapes(column: int, values: Matrix, pieces: int, decay: float) -> Shapes:
-    """Waves over the ranks of robustly scaled `values`; the nth has the height `n ** -decay`."""
+def number_shapes(column: int, values: Matrix, pieces: int) -> Shapes:
+    """For robustly scaled `values`: curves start as the value and its rank, and add waves."""
     distinct, counts = np.unique(values, return_counts=True)
     squashed = _squash(distinct)
     rank = (np.cumsum(counts) - counts / 2) / len(values)
@@ -48,9 +50,9 @@ def number_shapes(column: int, values: Matrix, pieces: int, decay: float) -> Sha
         if knot - kept[-1] > _LEAST_GAP * max(abs(knot), 0.01):
             kept.append(knot)
     knots = np.array(kept if len(kept) > 1 else [kept[0], kept[0] + max(abs(kept[0]), 1)])
-    order = np.arange(1, len(knots))
-    waves = np.cos(np.pi * np.outer(np.linspace(0, 1, len(knots)), order)) * order**-decay
-    table = np.column_stack([_squash(knots), waves])
+    along = np.linspace(0, 1, len(knots))
+    waves = np.cos(np.pi * np.outer(along, np.arange(1, len(knots))))
+    table = np.column_stack([_squash(knots), 3 * along - 1.5, waves])
     # One more knot on each side carries on the trend of the outer quarter of the range.
     reach = np.ptp(np.quantile(values, [0.01, 0.99])) or np.ptp(knots)
     reach = max(reach, 10 * _LEAST_GAP * np.abs(knots).max())
@@ -60,64 +62,80 @@ def number_shapes(column: int, values: Matrix, pieces: int, decay: float) -> Sha
     before, after = table[[0, -1]] + 4 * (table[[0, -1]] - inner.T)
     table = np.vstack([before, table, after])
     knots = np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])
-    return Shapes(column, knots, table[:, 0], table)
+    return Shapes(column, knots, table[:, :2], table[:, 2:], waves=True)
 
 
-def category_shapes(column: int, codes: Matrix) -> list[Shapes]:
-    """One shape for each level, centred so that a level with no rows gets the average one's zero."""
+def category_shapes(column: int, codes: Matrix, at_once: int) -> list[Shapes]:
+    """One shape for each level, centred so that an unseen level's zero is the average level."""
     levels, counts = np.unique(codes, return_counts=True)
     found = []
-    for at in range(0, len(levels), _LEVELS_AT_ONCE):
-        own, rows = levels[at : at + _LEVELS_AT_ONCE], counts[at : at + _LEVELS_AT_ONCE]
+    for at in range(0, len(levels), at_once):
+        own, rows = levels[at : at + at_once], counts[at : at + at_once]
         between = np.arange(max(own[0] - 1, 0), min(own[-1] + 1, levels[-1]) + 1)
         knots = np.unique([MISSING_LEVEL, UNSEEN, 0, *between])
         shapes = (knots[:, None] == own) - rows / len(codes)
         shapes[~np.isin(knots, levels)] = 0
-        found.append(Shapes(column, knots, 0 * knots, shapes * rows / (rows + _RARE_ROWS)))
+        shapes *= rows / (rows + _RARE_ROWS)
+        found.append(Shapes(column, knots, np.zeros((len(knots), 2)), shapes, waves=False))
     return found
 
 
-class Bank:
+class Curves:
     """Columns' shapes, padded to one size so that all their curves are one batched product."""
 
-    def __init__(self, columns: Sequence[Shapes], curves: int) -> None:
-        self._columns, self._curves = columns, curves
-        ramps = max(len(column.knots) for column in columns) - 1
+    def __init__(self, columns: Sequence[Shapes], each: int) -> None:
+        self._sources = [column.column for column in columns]
+        ramps = max(len(column.knots) for column in columns)
         shapes = max(column.shapes.shape[1] for column in columns)
-        self.size = len(columns), curves, shapes  # of one member's weights
-        self.width = len(columns) * curves
+        self.size = len(columns), each, shapes  # of one member's amounts
+        self.width = len(columns) * each
+        self.count = sum(each * column.shapes.shape[1] for column in columns)  # without padding
+        self.waves = np.array([column.waves for column in columns])[:, None, None]
         # A first ramp that is always 1 holds a curve's value at its first knot.
-        self._low = np.full((len(columns), ramps + 1, 1), -1, np.float32)
+        self._low = np.full((len(columns), 1, ramps), -1, np.float32)
         self._slope = np.zeros_like(self._low)
-        self._rises = np.zeros((len(columns), shapes, ramps + 1), np.float32)
-        self._start = np.zeros((len(columns), curves, ramps + 1), np.float32)
+        self._rises = np.zeros((len(columns), shapes, ramps), np.float32)
+        self._start = np.zeros((len(columns), each, ramps), np.float32)
         for at, column in enumerate(columns):
             knots, count = column.shapes.shape
-            self._slope[at, 1:knots, 0] = 1 / np.diff(column.knots)
-            self._low[at, 1:knots, 0] = column.knots[:-1] / np.diff(column.knots)
+            self._slope[at, 0, 1:knots] = 1 / np.diff(column.knots)
+            self._low[at, 0, 1:knots] = column.knots[:-1] / np.diff(column.knots)
             self._rises[at, :count, :knots] = np.diff(column.shapes, axis=0, prepend=0).T
-            self._start[at, 0, :knots] = np.diff(column.start, prepend=0)
+            self._start[at, :2, :knots] = np.diff(column.start, axis=0, prepend=0).T
 
     def forward(self, amounts: Any, inputs: Any) -> Any:
-        """`[members, all columns, rows]` to `[members, width, rows]`."""
-        values = tf.gather(inputs, [column.column for column in self._columns], axis=1)
-        ramps = tf.clip_by_value(values[:, :, None] * self._slope - self._low, 0, 1)
-        rises = self._start + tf.einsum("mcds,csr->mcdr", amounts, self._rises)
-        return tf.reshape(rises @ ramps, [amounts.shape[0], self.width, -1])
+        """In training, where each member has its own rows: to `[members, rows, width]`."""
+        values = tf.gather(tf.transpose(inputs, [0, 2, 1]), self._sources, axis=1)[:, :, None]
+        slope, low = self._slope.swapaxes(1, 2), self._low.swapaxes(1, 2)
+        ramps = tf.clip_by_value(values * slope - low, 0, 1)
+        rises = self._start + tf.einsum("mces,csr->mcer", amounts, self._rises)
+        flat = tf.reshape(rises @ ramps, [amounts.shape[0], self.width, -1])
+        return tf.transpose(flat, [0, 2, 1])
 
-    def ramps(self, columns: int) -> tuple[Floats, Floats]:
-        """The kernel `[columns, ramps]` and bias that give every real ramp, before the clip."""
-        real = self._slope[..., 0] > 0
-        sources = np.array([column.column for column in self._columns])[real.nonzero()[0]]
-        kernel = np.zeros((columns, len(sources)), np.float32)
-        kernel[sources, np.arange(len(sources))] = self._slope[real, 0]
-        return kernel, -self._low[real, 0]
+    def rebuild(self, amounts: Floats, inputs: Any) -> Any:
+        """As Keras layers, where all members share the ramps: to `[1, members, rows, width]`."""
+        members, columns, each, _ = amounts.shape
+        values = ops.reshape(ops.transpose(take(inputs, self._sources)), (1, columns, -1, 1))
+        ramps = ops.clip(ops.subtract(ops.multiply(values, self._slope), self._low), 0.0, 1.0)
+        rises = (self._start + amounts @ self._rises).transpose(1, 3, 0, 2)
+        curves = side_by_side(ramps, rises.reshape(columns, -1, members * each), "curves")
+        apart = ops.transpose(ops.reshape(curves, (columns, -1, members, each)), (2, 1, 0, 3))
+        return ops.reshape(apart, (1, members, -1, self.width))
 
-    def through(self, amounts: Floats, kernel: Floats) -> tuple[Floats, Floats]:
-        """One member's curves followed by `kernel`, `[width, units]`, as one layer on the ramps."""
-        rises = self._start + amounts @ self._rises
-        merged = rises.swapaxes(1, 2) @ kernel.reshape(len(rises), self._curves, -1)
-        return merged[self._slope[..., 0] > 0], merged[:, 0].sum(axis=0)
+
+def side_by_side(values: Any, kernels: Floats, name: str) -> Any:
+    """A Keras layer that multiplies `[1, n, rows, inputs]` by `[n, inputs, units]`.
+
+    Keras runs this equation, unlike the one without the leading 1, as a plain matrix product.
+    """
+    count, _, units = kernels.shape
+    shape = (count, None, units)
+    layer = keras.layers.EinsumDense(
+        "abcd,abde->abce", shape, kernel_initializer="zeros", name=name
+    )
+    result = layer(values)
+    layer.set_weights([kernels[None]])
+    return result
 
 
 def _squash(values: Matrix) -> Matrix:

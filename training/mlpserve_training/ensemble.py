@@ -1,6 +1,7 @@
-"""The default model: cross-validation members, sized to the table, averaged in one graph."""
+"""The default model: cross-validation members of a few styles, sized to the table and blended."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,75 +12,80 @@ from mlpserve_training.data.split import folds
 from mlpserve_training.dataset import Dataset
 from mlpserve_training.encoding import Floats
 from mlpserve_training.fitted import Fitted, require_finite
-from mlpserve_training.intervals import Calibration, with_reaches
+from mlpserve_training.intervals import PARTS, Calibration, with_reaches
 from mlpserve_training.loop import Fold, Plan, Progress, fit
-from mlpserve_training.members import Design, Members, Signals
+from mlpserve_training.members import Members, Signals
 from mlpserve_training.optimisers import Optimiser
 from mlpserve_training.outputs import TargetScale, answers, named
-from mlpserve_training.recipe import Preset, Recipe
+from mlpserve_training.recipe import Limits, Recipe
+from mlpserve_training.sizing import size
 
-
-@dataclass(frozen=True)
-class Effort:
-    steps: int = 1000
-    batch: int = 128
-    rate: float = 0.01
-    decay: float = 0.05
-    epochs: int = 40
-
-
-def size(rows: int, numbers: int, preset: Preset) -> tuple[Design, Effort]:
-    design = Design(pieces=int(np.clip(min(rows // 12, 320 // max(numbers, 1)), 4, 48)))
-    steps = int(np.clip(25 * rows**0.5, 400, 6000))
-    if preset == "fast":
-        return replace(design, units=(48, 48)), Effort(steps // 3, epochs=20)
-    return design, Effort(steps * (4 if preset == "best" else 1))
+_AVERAGING = 0.5
+# A style that would get less of the blend than this is left out of the graph.
+_LEAST_SHARE = 0.2
 
 
 def train_ensemble(
     dataset: Dataset, recipe: Recipe, deadline: float, progress: Progress | None
 ) -> Fitted:
-    train, serving = dataset.train, recipe.serving
-    features = dataset.schema.graph_input(train.features)
+    train, schema = dataset.train, dataset.schema
+    features = schema.graph_input(train.features)
     signals, scale = Signals(dataset, features), TargetScale.of(train.target, recipe.preprocessing)
     inputs: Floats = np.asarray(signals(features))
     target = scale.apply(train.target)
-    design, effort = size(len(train), len(signals.numbers), recipe.preset or "default")
-    pairs = _folds(dataset, design.members, recipe.seed)
-    members = Members(signals, inputs, replace(design, members=len(pairs)), recipe.seed)
+    chosen = size(
+        len(train), len(signals.numbers) + len(signals.categories), recipe.preset or "default"
+    )
+    pairs = _folds(dataset, chosen.folds, recipe.seed)
+    styles = [style for style in chosen.styles.values() for _ in pairs]
+    members = Members(signals, inputs, chosen.design, styles, recipe.seed)
     plan = Plan(
-        loss=with_reaches(_squared, serving.coverage),
-        optimiser=Optimiser("adamw", beta2=0.95, weight_decay=effort.decay),
-        rates=[effort.rate],
-        batch_size=effort.batch,
-        epochs=effort.epochs,
-        steps=-(-effort.steps // effort.epochs),
+        loss=with_reaches(_squared, recipe.serving.coverage),
+        optimiser=Optimiser("adamw", beta2=0.95, weight_decay=1),
+        rates=[style.rate for style in styles],
+        batch_size=chosen.batch,
+        epochs=chosen.epochs,
+        steps=-(-chosen.steps // chosen.epochs),
         seed=recipe.seed,
         schedule=_schedule,
+        averaging=_AVERAGING,
+        team=len(pairs),
+        give_up_after=chosen.epochs / 4,
         deadline=deadline,
     )
-    result = fit(members, inputs, target, pairs, plan, progress)
+    result = fit(members, inputs, target, pairs * len(chosen.styles), plan, progress)
     require_finite(result, "try a recipe with a [network] of your own")
 
+    held_rows = result.held_rows[: len(pairs)]
+    held = np.concatenate(held_rows)
+    by_style = np.concatenate(result.held_outputs).reshape(len(chosen.styles), len(held), 3)
+    blend = _blend(by_style[..., 0], target[held])
+    outputs = np.tensordot(blend, by_style, 1).astype(np.float32)
+    shares = np.repeat(blend, len(pairs)) / len(pairs)
+    serving = recipe.serving.model_copy(
+        update={"bounds": _bounds(train.target, recipe.serving.bounds)}
+    )
+
     graph_input = keras.Input((features.shape[1],), dtype="float64", name="features")
-    hidden, kernel, bias = members.rebuild(result.weights, signals(graph_input))
-    held_outputs, held = np.concatenate(result.held_outputs), np.concatenate(result.held_rows)
-    calibration = Calibration.of(held_outputs, target[held], serving.coverage)
-    scaled = calibration.head(hidden, kernel, bias)
-    outputs = named(answers(graph_input, scaled, scale, dataset.schema, serving))
-    if not recipe.intervals:
-        outputs = {"prediction": outputs["prediction"]}
-    held_predictions = [
-        np.asarray(answers(features[rows], found[:, :1], scale, dataset.schema, serving))[:, 0]
-        for rows, found in zip(result.held_rows, result.held_outputs, strict=True)
-    ]
+    head = PARTS if recipe.intervals else PARTS[:, :1]
+    scaled = members.rebuild(result.weights, shares, signals(graph_input), head)
+    if recipe.intervals:
+        scaled = Calibration.of(outputs, target[held], serving.coverage).ends(scaled)
+    model = keras.Model(
+        graph_input, named(answers(graph_input, scaled, scale, schema, serving)), name="ensemble"
+    )
+    guesses = np.asarray(answers(features[held], outputs[:, :1], scale, schema, serving))[:, 0]
+    used = np.flatnonzero(shares)
+    mix = zip(chosen.styles, blend, strict=True)
     return Fitted(
-        keras.Model(graph_input, outputs, name="ensemble"),
-        [(rows, used) for (rows, _), used in zip(pairs, result.held_rows, strict=True)],
-        held_predictions,
-        result,
+        model,
+        [(rows, own) for (rows, _), own in zip(pairs, held_rows, strict=True)],
+        np.split(guesses, np.cumsum([len(rows) for rows in held_rows])[:-1]),
+        replace(result, train_loss=result.train_loss[:, used], held_loss=result.held_loss[:, used]),
         f"MSE of {scale.name}",
-        members.describe(),
+        members.describe(len(used)),
+        {"Members": ", ".join(f"{share:.0%} {name}" for name, share in mix if share)},
+        len(used),
     )
 
 
@@ -92,6 +98,39 @@ def _folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
     forward = folds(train, "ordered", count - 1, seed)
     stretches = [forward[0][0], *(held for _, held in forward)]
     return [(np.delete(np.arange(len(train)), held), held) for held in stretches]
+
+
+def _blend(guesses: Floats, target: Floats) -> Matrix:
+    """Each style's share: the one style or pair with the least error on `[styles, held rows]`."""
+    errors, alone = guesses.astype(np.float64) - target, np.eye(len(guesses))
+    blends = [*alone]
+    for one, other in combinations(range(len(guesses)), 2):
+        apart = errors[other] - errors[one]
+        share = apart @ errors[other] / (apart @ apart or 1)
+        if _LEAST_SHARE < share < 1 - _LEAST_SHARE:
+            blends.append(share * alone[one] + (1 - share) * alone[other])
+    best: Matrix = min(blends, key=lambda shares: float(np.square(shares @ errors).sum()))
+    return best
+
+
+def _bounds(target: Matrix, declared: Limits) -> Limits:
+    """The declared bounds or, for an open end, the target's whole range beyond its last value.
+
+    An end at which rows pile up is a bound itself, and so is zero for an amount: a target that is
+    never negative and is skewed to the right.
+    """
+    values, counts = np.unique(target, return_counts=True)
+    low, high = values[0] - np.ptp(values), values[-1] + np.ptp(values)
+    if values[0] >= 0 and target.mean() > np.median(target) + 0.1 * target.std():
+        low = max(low, 0)
+    many = max(5, 0.01 * len(target))
+    if counts[0] >= max(many, 3 * counts[:2][-1]):
+        low = values[0]
+    if counts[-1] >= max(many, 3 * counts[-2:][0]):
+        high = values[-1]
+    low = float(low) if declared.minimum is None else declared.minimum
+    high = float(high) if declared.maximum is None else declared.maximum
+    return Limits(minimum=low, maximum=high) if low <= high else declared
 
 
 def _squared(outputs: Any, target: Any) -> Any:

@@ -15,13 +15,14 @@ from mlpserve_training.report import Layer
 @dataclass(frozen=True)
 class Fitted:
     model: Any  # Keras: `features` to a mapping of outputs
-    folds: Sequence[Fold]  # rows of the dataset's training part; one pair for each member
-    # Each member's predictions for its held rows. None where the one member is the model.
+    folds: Sequence[Fold]  # rows of the dataset's training part; one pair for each fold
+    # For each fold, the predictions for its held rows. None where the one member is the model.
     held_predictions: Sequence[Matrix] | None
     fit: Fit
     loss: str  # what the fit's curves measure
     layers: Sequence[Layer]
     facts: dict[str, str] = field(default_factory=dict)
+    members: int = 1
 
     @property
     def curves(self) -> dict[str, list[float]]:

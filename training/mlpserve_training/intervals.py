@@ -11,11 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from mlpserve.schema import Matrix
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.dense import dense
 from mlpserve_training.encoding import Floats
 from mlpserve_training.loop import Loss
+
+# As `p = softplus(p) - softplus(-p)`, one activation then serves the prediction and its reaches.
+PARTS = np.float32([[1, -1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 
 # Candidates for a constant part of each reach, as multiples of the mean reach.
 _FLOORS = (0.02, 0.1, 0.3, 1.0, 3.0)
@@ -50,24 +52,19 @@ class Calibration:
         error = target.astype(np.float64) - outputs[:, 0]
         reaches = np.logaddexp(0, outputs[:, 1:].astype(np.float64)) + 1e-9
         facing = np.where(error < 0, reaches[:, 0], reaches[:, 1])
+        # Too few rows to reach the coverage: the worst of them is the best that can be known.
         rank = min(math.ceil((len(error) + 1) * coverage), len(error)) - 1
-        scored = []
+        # Wider than float32's rounding of the prediction, so that the ends stay in order.
+        scored, least = [], 1e-6 * float(np.abs(target).max())
         for floor in np.multiply(_FLOORS, reaches.mean()):
             factor = np.partition(np.abs(error) / (facing + floor), rank)[rank]
             missed = np.maximum(np.abs(error) - factor * (facing + floor), 0).mean()
             score = factor * (reaches.mean() + floor) + missed / (1 - coverage)
-            scored.append((score, float(factor), float(factor * floor)))
+            scored.append((score, float(factor), float(factor * floor) + least))
         return cls(*min(scored)[1:])
 
-    def head(self, hidden: Any, kernel: Floats, bias: Floats) -> Any:
-        """The last layer, of three outputs, as prediction, lower and upper: `[rows, 3]`.
-
-        As `p = softplus(p) - softplus(-p)`, one activation and one product serve all three.
-        """
-        doubled = np.float32([[1, -1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
-        parts = dense(hidden, kernel @ doubled, bias @ doubled, "linear", "output")
-        mix: Matrix = np.array([[1, 1, 1], [-1, -1, -1], [0, -self.factor, 0], [0, 0, self.factor]])
+    def ends(self, parts: Any) -> Any:
+        """`outputs @ PARTS` to `[rows, 3]`: prediction, lower and upper."""
+        mix = np.float32([[1, 1, 1], [-1, -1, -1], [0, -self.factor, 0], [0, 0, self.factor]])
         floors = np.float32([0, -self.floor, self.floor])
-        return dense(
-            keras.ops.softplus(parts), mix.astype(np.float32), floors, "linear", "interval"
-        )
+        return dense(keras.ops.softplus(parts), mix, floors, "linear", "interval")

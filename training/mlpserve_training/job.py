@@ -60,6 +60,8 @@ def gather_keys(recipe: RecipeSource, options: Mapping[str, Any]) -> tuple[dict[
 def plan(table: Any, recipe: RecipeSource = None, test: Any = None, **options: Any) -> Job:
     """Read and check everything. `table` and `test` are paths or frames. Raises `InvalidInput`."""
     keys, origin = gather_keys(recipe, options | paths_of(table, test))
+    if "search" in keys:
+        raise InvalidInput(f"{origin} has a [search] section; run it with `mlpserve search`")
     return plan_recipe(validate(Recipe, keys, origin), table, test)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.schema import Matrix
+from mlpserve_training import updates
 from mlpserve_training.backend import tf
 from mlpserve_training.data.split import Indices
 from mlpserve_training.encoding import Floats
@@ -30,9 +31,13 @@ Loss = Callable[[Any, Any], Any]
 
 @dataclass(frozen=True)
 class Weight:
+    """One array of weights. Its settings are numbers, or arrays that spread over it."""
+
     start: Floats  # [members, ...]
-    rate: float = 1  # times the plan's
-    decays: bool = True
+    rate: float | Floats = 1  # times the plan's
+    decay: float | Floats = 1  # times the optimiser's
+    orthogonal: bool = False  # for kernels: step by `updates.orthogonal`, not by the optimiser
+    threshold: Floats | None = None  # see `updates.shrink`
 
 
 class Stack(Protocol):
@@ -60,6 +65,12 @@ class Plan:
     steps: int | None = None
     patience: int | None = None
     keep_best: bool = True
+    # Above 0, what is validated and kept is a running average that fades by this each epoch.
+    averaging: float = 0
+    # So many neighbouring members are judged by their mean loss, which is steadier than their own.
+    team: int = 1
+    # From this epoch on, end the run once every member's best epoch lies in the first third of it.
+    give_up_after: float = math.inf
     deadline: float = math.inf  # by `time.monotonic`; the schedule is hurried to end by then
 
 
@@ -101,8 +112,9 @@ def fit(
         history.append(losses)
         running = rates > 0
         diverged |= running & ~np.isfinite(losses).all(axis=0)
-        improved = running & (losses[1] < best)
-        best[improved], best_epoch[improved] = losses[1, improved], epoch
+        judged = losses[1].reshape(-1, plan.team).mean(axis=1).repeat(plan.team)
+        improved = running & (judged < best)
+        best[improved], best_epoch[improved] = judged[improved], epoch
         keeping = improved if plan.keep_best and validates else running
         kept[keeping] = epoch
         state.keep(keeping)
@@ -110,7 +122,8 @@ def fit(
         done += stride
         if progress:
             progress(min(done, 1))
-        if done > 1 - 1e-9 or not rates.any():
+        overfitted = epoch >= max(plan.give_up_after, 3 * best_epoch.max())
+        if done > 1 - 1e-9 or overfitted or not rates.any():
             break
         now = time.monotonic()
         # The first epoch includes compiling, so it says little about the next.
@@ -168,6 +181,8 @@ class _State:
             [tf.Variable(np.zeros_like(weight.start)) for _ in range(plan.optimiser.slots)]
             for weight in stack.weights
         ]
+        averaged = [tf.Variable(weight.start) for weight in stack.weights if plan.averaging]
+        self._judged = averaged or self._weights
         self._step = tf.Variable(0.0)
         self._epoch = tf.function(self._train, jit_compile=True, autograph=False)
         self._outputs: Any = None
@@ -182,7 +197,7 @@ class _State:
     def keep(self, members: NDArray[np.bool_]) -> None:
         """Remember these members' weights and held outputs as they now are."""
         if members.any() or not self._kept:
-            current = [np.asarray(tensor.numpy()) for tensor in (*self._weights, self._outputs)]
+            current = [np.asarray(tensor.numpy()) for tensor in (*self._judged, self._outputs)]
             for kept, now in zip(self._kept, current, strict=False):
                 kept[members] = now[members]
             self._kept = self._kept or current
@@ -213,7 +228,11 @@ class _State:
         steps, members = rates.shape
         _, total = tf.while_loop(lambda index, _: index < steps, step, (0, tf.zeros(members)))
         trained = tf.reduce_sum(tf.cast(batches >= 0, tf.float32), axis=(0, 2))
-        summed, count, outputs = measure(self._weights, held, None)
+        if fade := self._plan.averaging:
+            share = (1 - fade) / (1 - fade ** (self._step / steps))
+            for average, weight in zip(self._judged, self._weights, strict=True):
+                average.assign_add(share * (weight - average))
+        summed, count, outputs = measure(self._judged, held, None)
         return tf.stack([total / trained, summed / count]), outputs
 
     def _update(self, gradients: Sequence[Any], rates: Any, number: Any) -> None:
@@ -221,8 +240,12 @@ class _State:
         for weight, variable, slots, gradient in zip(
             self._stack.weights, self._weights, self._slots, gradients, strict=True
         ):
-            direction = optimiser.direction(tf.convert_to_tensor(gradient), slots, number)
-            if optimiser.weight_decay and weight.decays:
-                direction += optimiser.weight_decay * variable
-            shape = [-1] + [1] * (weight.start.ndim - 1)
-            variable.assign_sub(tf.reshape(rates * weight.rate, shape) * direction)
+            turn = updates.orthogonal if weight.orthogonal else optimiser.direction
+            direction = turn(tf.convert_to_tensor(gradient), slots, number)
+            if optimiser.weight_decay:
+                direction += optimiser.weight_decay * weight.decay * variable
+            rate = tf.reshape(rates, [-1] + [1] * (weight.start.ndim - 1)) * weight.rate
+            moved = variable - rate * direction
+            if weight.threshold is not None:
+                moved = updates.shrink(moved, rate * weight.threshold)
+            variable.assign(moved)

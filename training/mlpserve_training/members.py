@@ -1,7 +1,7 @@
 """The default model's networks: stacked for training, then rebuilt as plain Keras layers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple
 from itertools import pairwise
 from typing import Any
 
@@ -10,28 +10,19 @@ import numpy as np
 from mlpserve.schema import Matrix
 from mlpserve_training import report
 from mlpserve_training.backend import keras, tf
-from mlpserve_training.curves import Bank, category_shapes, number_shapes
+from mlpserve_training.curves import Curves, category_shapes, number_shapes, side_by_side
 from mlpserve_training.dataset import Dataset
-from mlpserve_training.dense import dense
 from mlpserve_training.encoding import Encoder, Floats, join, known, take
 from mlpserve_training.loop import Weight
+from mlpserve_training.sizing import Design, Style
 
 ops = keras.ops
 
-
-@dataclass(frozen=True)
-class Design:
-    members: int = 5
-    units: tuple[int, ...] = (96, 96, 96)
-    activation: str = "relu"
-    pieces: int = 32  # of a number's curves
-    curves: int = 4  # for each column
-    decay: float = 0.5
-    curve_rate: float = 1
-    level_rate: float = 5
-    dropout: float = 0
-    init: float = 1
-    noise: float = 0
+_CURVE_DECAY = 0.05
+_LEVEL_RATE = 2.0
+_LEVEL_THRESHOLD = 0.25  # times that of a wave
+_LEAST_LEVELS_AT_ONCE = 12
+_REACH_RATE = 3.0
 
 
 class Signals:
@@ -49,94 +40,88 @@ class Signals:
         self.categories = [*columns.categories, *range(flags, self.count)]
 
     def __call__(self, features: Any) -> Any:
-        missing = ops.isnan(features)
         blocks = [self._encoder.narrow(features)]
         if self._angles:
             turns = take(blocks[0], self._angles)
             blocks += [ops.sin(turns), ops.cos(turns)]
         if self._gaps:
-            blocks.append(take(ops.cast(missing, "float32"), self._gaps))
+            blocks.append(take(ops.cast(ops.isnan(features), "float32"), self._gaps))
         return join(blocks)
 
 
 class Members:
-    """Networks of one design. Weights: each bank's amounts, then each layer's kernel and bias."""
+    """One network for each of `styles`. Weights: the curves' amounts, then kernels and biases."""
 
-    def __init__(self, signals: Signals, inputs: Floats, design: Design, seed: int) -> None:
-        self.design = design
-        random, count = np.random.default_rng(seed), design.members
-
-        def column(index: int) -> Matrix:
-            return inputs[:, index].astype(np.float64)
-
-        numbers = [
-            number_shapes(index, known(column(index)), design.pieces, design.decay)
+    def __init__(
+        self, signals: Signals, inputs: Floats, design: Design, styles: Sequence[Style], seed: int
+    ) -> None:
+        shapes = [
+            number_shapes(index, known(inputs[:, index].astype(np.float64)), design.pieces)
             for index in signals.numbers
         ]
-        levels = [s for index in signals.categories for s in category_shapes(index, column(index))]
-        kinds = [(numbers, design.curve_rate), (levels, design.level_rate)]
-        self._banks = [Bank(shapes, design.curves) for shapes, _ in kinds if shapes]
-        rates = [rate for shapes, rate in kinds if shapes]
-        self.weights = [
-            Weight(np.float32(random.normal(size=(count, *bank.size)) * design.noise), rate)
-            for bank, rate in zip(self._banks, rates, strict=True)
+        for index in signals.categories:
+            codes = inputs[:, index].astype(np.float64)
+            shapes += category_shapes(index, codes, max(design.pieces, _LEAST_LEVELS_AT_ONCE))
+        self._curves = curves = Curves(shapes, design.curves)
+        self._sizes = [curves.width, *design.units, 3]
+        _, decay, rate, falloff, threshold = np.float32([*map(astuple, styles)]).T[
+            ..., None, None, None
         ]
-        self._sizes = [sum(bank.width for bank in self._banks), *design.units, 3]
-        for fan_in, fan_out in pairwise(self._sizes):
-            spread = design.init / np.sqrt(fan_in) * (fan_out != 3)
-            kernel = random.normal(size=(count, fan_in, fan_out)) * spread
-            bias = np.zeros((count, 1, fan_out), np.float32)
-            self.weights += [Weight(kernel.astype(np.float32)), Weight(bias, decays=False)]
-        self.weights[-1].start[..., 1:] = 0.5
+        by_wave = rate * np.arange(1, curves.size[-1] + 1) ** -falloff
+        self.weights = [
+            Weight(
+                np.zeros((len(styles), *curves.size), np.float32),
+                np.where(curves.waves, by_wave, _LEVEL_RATE).astype(np.float32),
+                _CURVE_DECAY,
+                threshold=threshold
+                * np.where(curves.waves, 1, _LEVEL_THRESHOLD).astype(np.float32),
+            )
+        ]
+        random = np.random.default_rng(seed)
+        for fan_in, units in pairwise(self._sizes[:-1]):
+            kernel = random.normal(0, fan_in**-0.5, (len(styles), fan_in, units))
+            self.weights += [
+                Weight(kernel.astype(np.float32), decay=decay[..., 0], orthogonal=True),
+                Weight(np.zeros((len(styles), 1, units), np.float32), decay=0),
+            ]
+        # A reach is the logarithm of a small width, so it has further to go than the prediction.
+        rates, decays = np.float32([[1, _REACH_RATE, _REACH_RATE], [1, 0.1, 0.1]])
+        self.weights += [
+            Weight(
+                np.zeros((len(styles), self._sizes[-2], 3), np.float32),
+                rates,
+                decays * decay[..., 0],
+            ),
+            Weight(np.zeros((len(styles), 1, 3), np.float32), rates, 0),
+        ]
 
     def forward(self, weights: Sequence[Any], inputs: Any, seed: Any | None) -> Any:
-        columns = tf.transpose(inputs, [0, 2, 1])
-        curves = [bank.forward(w, columns) for bank, w in zip(self._banks, weights, strict=False)]
-        values = tf.transpose(tf.concat(curves, axis=1), [0, 2, 1])
-        *hidden, (kernel, bias) = self._layers(weights)
-        for at, (inner, offset) in enumerate(hidden):
-            values = keras.activations.get(self.design.activation)(values @ inner + offset)
-            if seed is not None and self.design.dropout:
-                chance = tf.random.stateless_uniform(values.shape[1:], seed ^ [at + 1, 0])
-                values *= tf.cast(chance >= self.design.dropout, tf.float32) / (
-                    1 - self.design.dropout
-                )
-        return values @ kernel + bias
+        values = self._curves.forward(weights[0], inputs)
+        for kernel, bias in zip(weights[1:-2:2], weights[2:-2:2], strict=True):
+            values = tf.nn.relu(values @ kernel + bias)
+        return values @ weights[-2] + weights[-1]
 
-    def rebuild(self, weights: Sequence[Floats], signals: Any) -> tuple[Any, Floats, Floats]:
-        """All members' last hidden layers side by side, and the layer that averages their outputs."""
-        kernels, biases = zip(*(bank.ramps(signals.shape[1]) for bank in self._banks), strict=True)
-        ramps = dense(signals, np.hstack(kernels), np.hstack(biases), "linear", "ramps")
-        ramps = ops.clip(ramps, 0.0, 1.0)
-        ends = []
-        for member in range(self.design.members):
-            own = [weight[member] for weight in weights]
-            layers = [(kernel, bias[0]) for kernel, bias in self._layers(own)[:-1]]
-            layers[0] = self._on_ramps(own, *layers[0])
-            values = ramps
-            for at, layer in enumerate(layers, 1):
-                values = dense(values, *layer, self.design.activation, f"member_{member + 1}_{at}")
-            ends.append(values)
-        return join(ends), weights[-2].reshape(-1, 3) / len(ends), weights[-1].mean(axis=0)[0]
+    def rebuild(self, weights: Sequence[Floats], shares: Matrix, signals: Any, head: Floats) -> Any:
+        """The members' outputs, added up in `shares` and multiplied by `head`, as Keras layers.
 
-    def describe(self) -> list[report.Layer]:
-        amounts = sum(weight.start.size for weight in self.weights[: len(self._banks)])
-        layers = [report.Layer("piecewise-linear embedding", self._sizes[0], amounts)]
-        for fan_in, units in pairwise(self._sizes):
-            parameters = self.design.members * (fan_in + 1) * units
-            last = len(layers) > len(self.design.units)
-            name, activation = ("output", "linear") if last else ("dense", self.design.activation)
-            layers.append(report.Layer(name, units, parameters, activation))
+        As `relu(x + b) = max(x, -b) + b`, each bias is passed on to the next layer, and a layer of
+        all members is two nodes.
+        """
+        amounts, *layers = (weight[shares > 0] for weight in weights)
+        values = self._curves.rebuild(amounts, signals)
+        last = np.float32(shares[shares > 0, None, None]) * head
+        kernels, biases = [*layers[:-2:2], layers[-2] @ last], [*layers[1:-2:2], layers[-1] @ last]
+        owed = np.zeros((len(amounts), 1, self._curves.width), np.float32)
+        for at, (kernel, bias) in enumerate(zip(kernels, biases, strict=True), 1):
+            values, owed = side_by_side(values, kernel, f"members_{at}"), owed @ kernel + bias
+            if at < len(kernels):
+                values = ops.maximum(values, -owed)
+        return ops.add(ops.sum(values, axis=(0, 1)), owed.sum(axis=(0, 1)))
+
+    def describe(self, members: int) -> list[report.Layer]:
+        curves = self._curves
+        layers = [report.Layer("piecewise-linear embedding", curves.width, members * curves.count)]
+        for at, (fan_in, units) in enumerate(pairwise(self._sizes), 2):
+            name, activation = ("output", "linear") if at == len(self._sizes) else ("dense", "relu")
+            layers.append(report.Layer(name, units, members * (fan_in + 1) * units, activation))
         return layers
-
-    def _layers(self, weights: Sequence[Any]) -> list[tuple[Any, Any]]:
-        first = len(self._banks)
-        return list(zip(weights[first::2], weights[first + 1 :: 2], strict=True))
-
-    def _on_ramps(
-        self, own: Sequence[Floats], kernel: Floats, bias: Floats
-    ) -> tuple[Floats, Floats]:
-        pieces = np.split(kernel, np.cumsum([bank.width for bank in self._banks])[:-1])
-        parts = zip(self._banks, own, pieces, strict=False)
-        kernels, biases = zip(*(bank.through(w, piece) for bank, w, piece in parts), strict=True)
-        return np.vstack(kernels), bias + sum(biases)

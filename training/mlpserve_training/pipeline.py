@@ -72,7 +72,7 @@ def run(job: Job, store: Store, promote: bool = False, progress: Progress | None
             loss=fitted.loss,
             kept_epoch=int(fitted.fit.kept_epochs[0]) if len(fitted.folds) == 1 else None,
             layers=fitted.layers,
-            members=len(fitted.folds),
+            members=fitted.members,
             cautions=cautions,
             coverage=recipe.serving.coverage if intervals else None,
             facts={"Seed": str(recipe.seed), "Fitting time": f"{seconds:.1f} s"} | fitted.facts,

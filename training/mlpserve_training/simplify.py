@@ -2,12 +2,16 @@
 
 from itertools import product
 
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 
 def simplify(model: ModelProto) -> ModelProto:
     """Restore `Clip` and `Where`, and drop the nodes that they replace."""
     graph = model.graph
+    for tensor in graph.initializer:
+        # `outputs.py` has to write its float64 constants as arrays, but `Clip` takes scalars.
+        if tensor.data_type == TensorProto.DOUBLE and tensor.dims == [1] and _bounds(graph, tensor):
+            tensor.ClearField("dims")
     matcher = _Matcher(graph)
     for node in graph.node:
         for kind, inputs in (("Clip", matcher.clip(node)), ("Where", matcher.where(node))):
@@ -20,6 +24,12 @@ def simplify(model: ModelProto) -> ModelProto:
         else:
             needed.update(node.input)
     return model
+
+
+def _bounds(graph: GraphProto, tensor: TensorProto) -> bool:
+    """Whether it is only ever the second operand of an operator that would spread it anyway."""
+    users = [node for node in graph.node if tensor.name in node.input]
+    return all(n.op_type in ("Min", "Max") and n.input[0] != tensor.name for n in users)
 
 
 class _Matcher:

@@ -13,6 +13,7 @@ from mlpserve_training.dataset import Dataset
 from mlpserve_training.dense import DenseStack, dense
 from mlpserve_training.encoding import Encoder, Floats
 from mlpserve_training.fitted import Fitted, require_finite
+from mlpserve_training.intervals import PARTS, Calibration, with_reaches
 from mlpserve_training.loop import Fit, Loss, Plan, Progress, fit
 from mlpserve_training.optimisers import Optimiser
 from mlpserve_training.outputs import TargetScale, answers, named
@@ -32,6 +33,7 @@ class Trial:
         self.scale = TargetScale.of(train.target[self.fold[0]], recipe.preprocessing)
         self.inputs: Floats = np.asarray(self.encoder.narrow(self.features))
         self.target = self.scale.apply(train.target)
+        self.unit = float(self.target.std()) or 1.0
 
     def fit(
         self,
@@ -41,9 +43,12 @@ class Trial:
         progress: Progress | None = None,
     ) -> tuple[DenseStack, Fit]:
         fitting, seed = self.recipe.fitting, self.recipe.seed
-        stack = DenseStack(networks, self.encoder.width, self.encoder.expand, seed)
+        loss, outputs = _loss(fitting, self.scale), 1
+        if self.recipe.intervals:
+            loss, outputs = with_reaches(loss, self.recipe.serving.coverage, self.unit), 3
+        stack = DenseStack(networks, self.encoder.width, self.encoder.expand, seed, outputs)
         plan = Plan(
-            loss=_loss(fitting, self.scale),
+            loss=loss,
             optimiser=Optimiser(
                 fitting.optimiser,
                 momentum=fitting.momentum if fitting.optimiser == "sgd" else 0.9,
@@ -77,8 +82,14 @@ def train_network(
         layers.append(report.Layer("dense", layer.units, kernel.size + bias.size, layer.activation))
         if layer.dropout:
             layers.append(report.Layer(f"dropout {layer.dropout:g}", layer.units, 0))
-    scaled = dense(values, *weights[-1], "linear", "output")
-    layers.append(report.Layer("output", 1, weights[-1][0].size + 1, "linear"))
+    kernel, bias = weights[-1]
+    layers.append(report.Layer("output", len(bias), kernel.size + bias.size, "linear"))
+    if recipe.intervals:
+        held, coverage = trial.target[result.held_rows[0]], recipe.serving.coverage
+        parts = dense(values, kernel @ PARTS, bias @ PARTS, "linear", "output")
+        scaled = Calibration.of(result.held_outputs[0], held, coverage).ends(parts)
+    else:
+        scaled = dense(values, kernel, bias, "linear", "output")
     outputs = named(answers(features, scaled, trial.scale, dataset.schema, recipe.serving))
     loss = {"mse": "MSE", "mae": "MAE", "huber": "Huber loss"}[recipe.fitting.loss]
     model = keras.Model(features, outputs, name="network")
