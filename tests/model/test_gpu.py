@@ -153,7 +153,7 @@ async def test_a_device_fault_fails_its_batch_and_shows_until_the_device_recover
 
     failed = await asyncio.gather(ask(2), ask(99), return_exceptions=True)
     assert [*map(type, failed)] == [DeviceFault] * 2
-    health, counts = describe.readiness(service), service.snapshot()
+    health, counts = describe.readiness(service), await service.snapshot()
     assert (health["ready"], health["device"]) == (False, "cuda:0")
     assert "the GPU failed" in health["device_faults"][0]
     assert counts["device_faulty", "square", "1"] == counts["engine_faults", "square", "1"] == [1]

@@ -47,7 +47,7 @@ def _train(store: Store) -> None:
 
     table = store.folder(NAME) / "simulated.csv"
     write_wind_table(table)
-    say(f"Wrote {table}: mlpserve's own simulation of three wind turbines.\n")
+    say(f"Wrote {table}: mlpserve's own simulation of three wind turbines.")
     train_and_tell(table, None, store.root, name=NAME, target="power")
 
 

@@ -40,6 +40,7 @@ _REMARKS = _list(
 _ERROR = _record({"error": _TEXT}, {"details": _REMARKS})
 _PER_MODEL = {
     "/v1/models/{}": "Versions, devices, scores and the schema",
+    "/v1/models/{}/versions": "Each version's date and scores, without loading it",
     "/v1/models/{}/metadata": "The signature, as TF Serving gives it",
     "/v1/models/{}/drift": "Recent rows against the training profile",
     "/v2/models/{}": "Open Inference Protocol metadata",
@@ -96,7 +97,8 @@ def _model_paths(served: Served) -> Json:
     def named(summary: str, key: str, reply_key: str) -> Json:
         outputs = dict.fromkeys((reply_key, *served.outputs[1:]), _NUMBERS)
         reply = _record({"model_version": _TEXT, **outputs}, {"warnings": _REMARKS})
-        return _post(name, summary, _record({key: rows}), {key: [example]}, reply)
+        options = {"drift": {"type": "boolean"}} if key == "instances" else {}
+        return _post(name, summary, _record({key: rows}, options), {key: [example]}, reply)
 
     paths = {
         f"/v1/models/{name}:predict": named(

@@ -73,7 +73,7 @@ async def _supervised(end: socket.socket) -> int:
     async def listen() -> None:
         while (message := await link.receive())[0] != "closed":
             if message[0] == "report":
-                link.send("snapshot", service.snapshot())
+                link.send("snapshot", await service.snapshot())
             else:
                 scrapes.popleft().set_result(message[1])
         stop.now()  # the supervisor has died, and no worker outlives it

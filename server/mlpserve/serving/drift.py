@@ -40,6 +40,7 @@ class Window:
         self._next = stop % size
 
     def snapshot(self, model: str, version: str, now: float) -> Snapshot:
+        """May run beside `add`: each column is counted alone, so a half-written row is harmless."""
         profile, recent = self._manifest.profile, self._times > now - MAX_AGE_SECONDS
         counts: Snapshot = {("drift_rows", model, version): [int(recent.sum())]}
         if profile and recent.any():

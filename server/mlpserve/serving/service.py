@@ -15,7 +15,7 @@ from mlpserve.serving import drift, logs
 from mlpserve.serving.access import Keys
 from mlpserve.serving.batcher import Abandoned
 from mlpserve.serving.intake import Intake
-from mlpserve.serving.metrics import SECONDS, Metrics, Snapshot
+from mlpserve.serving.metrics import SECONDS, Metrics, Snapshot, total
 from mlpserve.serving.repository import Repository, Served
 from mlpserve.serving.settings import Settings
 from mlpserve.validator import Rows
@@ -210,7 +210,7 @@ class Service:
             finally:
                 self._next_large = 2 * monotonic() - started  # as long again, for the others
 
-    def snapshot(self) -> Snapshot:
+    async def snapshot(self) -> Snapshot:
         """This worker's counts."""
         snapshot = self.metrics.snapshot() | {("workers",): [1.0]} | _memory()
         for entry in self.repository.entries.values():
@@ -219,16 +219,21 @@ class Service:
                 snapshot[("queue_rows", *labels)] = [served.batcher.queued_rows]
                 snapshot[("device_faulty", *labels)] = [int(bool(served.fault))]
                 snapshot[("model_loaded", *labels, entry.role(served), device.name)] = [1]
-                snapshot |= served.batcher.window.snapshot(*labels, monotonic())
-        return snapshot
+        now = monotonic()
+        return snapshot | await self._merged(
+            lambda served: served.batcher.window.snapshot(served.name, served.version, now)
+        )
 
     async def totals(self) -> Snapshot:
         """Every worker's counts, with the drift that follows from them."""
-        totals = await self._gather() if self._gather else self.snapshot()
-        for entry in self.repository.entries.values():
-            for served in entry.loaded.values():
-                totals |= drift.gauges(self.drift(served, totals))
-        return totals
+        totals = await (self._gather or self.snapshot)()
+        return totals | await self._merged(lambda served: drift.gauges(self.drift(served, totals)))
+
+    async def _merged(self, count: Callable[[Served], Snapshot]) -> Snapshot:
+        """`count` of every loaded version, off the loop: wide models take tens of milliseconds."""
+        entries = self.repository.entries.values()
+        loaded = [served for entry in entries for served in entry.loaded.values()]
+        return await asyncio.to_thread(lambda: total(map(count, loaded)))
 
     def drift(self, served: Served, totals: Snapshot) -> dict[str, Any]:
         return drift.report(served.name, served.version, served.bundle.manifest, totals)
