@@ -5,8 +5,9 @@ python docs/option_reference.py
 
 from collections import defaultdict
 from collections.abc import Iterator
+from enum import EnumType
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import typer
 
@@ -51,7 +52,11 @@ def _commands(path: str, command: Any, described: dict[str, str]) -> Iterator[st
 
 
 def _option(option: Any) -> str:
-    value = option.metavar or "|".join(map(str, getattr(option.type, "choices", ())))
+    kind = option.type_descriptor.annotation
+    choices = (
+        get_args(kind) if get_origin(kind) is Literal else kind if type(kind) is EnumType else ()
+    )
+    value = option.metavar or "|".join(choices)
     spelt = f"{', '.join([*option.opts, *option.secondary_opts])} {value}".strip()
     if option.param_type_name == "argument":
         spelt = value or option.name.upper()
