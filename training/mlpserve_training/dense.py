@@ -158,7 +158,8 @@ def _draw(initialiser: Initialiser, shape: tuple[int, ...], random: np.random.Ge
     if isinstance(initialiser, Distribution):
         if initialiser.uniform:
             return random.uniform(*initialiser.uniform, shape)
-        return random.normal(*(initialiser.normal or (0, 0)), shape)
+        mean, deviation = initialiser.normal or (0, 0)
+        return random.normal(mean, deviation, shape)
     family, _, kind = initialiser.rpartition("_")
     if kind in ("zeros", "ones"):
         return np.full(shape, float(kind == "ones"))
@@ -170,7 +171,7 @@ def _draw(initialiser: Initialiser, shape: tuple[int, ...], random: np.random.Ge
         )
     variance = {"glorot": 2 / (shape[0] + shape[-1]), "he": 2 / shape[0], "lecun": 1 / shape[0]}
     if kind == "uniform":
-        return random.uniform(-1, 1, shape) * np.sqrt(3 * variance[family])
+        return random.uniform(-1, 1, shape) * float(np.sqrt(3 * variance[family]))
     values = random.normal(size=shape)
     while (far := np.abs(values) > 2).any():
         values[far] = random.normal(size=far.sum())

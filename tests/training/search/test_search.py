@@ -67,7 +67,7 @@ def test_a_stacked_candidate_matches_itself_trained_alone(houses, tmp_path):
         "preprocessing": {"log_target": True},
         "network": {"layers": [{"units": 1}, {"units": 1, "dropout": 0.2}]},
         "fitting": {"epochs": 25, "patience": 2},
-        "serving": {"bounds": {"maximum": 6}},
+        "serving": {"bounds": {"maximum": 6}, "intervals": True},
         "search": {
             "layers": [
                 {"widths": [3, 9], "activations": ["linear", "elu"]},
@@ -87,7 +87,7 @@ def test_a_stacked_candidate_matches_itself_trained_alone(houses, tmp_path):
     held = job.dataset.train.take(alone.folds[0][1])
     errors = np.asarray(alone.model(held.features)["prediction"])[:, 0] - held.target
     assert entry.epoch == alone.fit.kept_epochs[0] < 23
-    assert entry.parameters == alone.model.count_params()
+    assert entry.parameters == sum(layer.parameters for layer in alone.layers)
     stacked = run.journal.read(run.groups[0]).errors[run.groups[0].index(0)]
     np.testing.assert_allclose(stacked, errors, atol=1e-3)
 
@@ -144,7 +144,7 @@ def test_an_interrupt_stops_the_search_and_keeps_the_finished_groups(folder, tmp
             while process.poll() is None and not [*tmp_path.rglob("*.npz")]:
                 time.sleep(0.05)
             process.send_signal(signal.SIGINT)
-            _, errors = process.communicate(timeout=60)
+            _, errors = process.communicate(timeout=30)
         finally:
             process.kill()
     assert process.returncode == 130

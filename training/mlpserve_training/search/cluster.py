@@ -2,12 +2,16 @@
 
 from collections.abc import Generator, Sequence
 
-from mlpserve.scoring.cluster import connected, ray
+from mlpserve.scoring.cluster import connected
 from mlpserve_training.dataset import Dataset
 from mlpserve_training.recipe import Network, Recipe
 from mlpserve_training.search.groups import Group
 from mlpserve_training.search.outcome import Outcome
 from mlpserve_training.search.plan import Search
+
+# isort: split
+# After `scoring.cluster`, which turns Ray's usage reports off.
+import ray
 
 
 def on_ray(

@@ -49,10 +49,9 @@ class Search:
     @property
     def blind(self) -> tuple[Dataset, Recipe]:
         """What the candidates are trained with. The test rows are not in it."""
-        dataset, recipe = self.job.dataset, self.job.recipe
-        serving = recipe.serving.model_copy(update={"intervals": False})
+        dataset = self.job.dataset
         no_rows = dataset.test.take(np.zeros(0, dtype=np.int64))
-        return replace(dataset, test=no_rows), recipe.model_copy(update={"serving": serving})
+        return replace(dataset, test=no_rows), self.job.recipe
 
 
 def plan_search(

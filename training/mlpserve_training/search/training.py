@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from functools import partial
 
 import numpy as np
@@ -60,8 +60,12 @@ def locally(
 
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        for future in as_completed([pool.submit(train, group) for group in groups]):
-            yield future.result()
+        waiting = {pool.submit(train, group) for group in groups}
+        while waiting:
+            # With polars loaded, Ctrl-C does not end a wait that has no timeout.
+            finished, waiting = wait(waiting, 0.2, FIRST_COMPLETED)
+            while finished:
+                yield finished.pop().result()
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
