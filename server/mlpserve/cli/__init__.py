@@ -3,10 +3,11 @@
 import importlib
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from mlpserve import errors
+from mlpserve import __version__, errors
 
 COMMANDS = {
     "demo": "demo",
@@ -23,10 +24,24 @@ COMMANDS = {
 _FAILURES = (errors.TrainingFailed, errors.ModelFault, errors.Unavailable)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mlpserve {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build(names: list[str]) -> typer.Typer:
     app = typer.Typer(
         help="Train an MLP regressor on a table, and serve it over REST and gRPC.",
-        callback=lambda: None,
+        callback=_root,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
