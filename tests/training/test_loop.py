@@ -114,6 +114,18 @@ def test_a_deadline_hurries_the_schedule_to_its_end():
     assert shares[-1] > 0.5
 
 
+def test_a_team_keeps_its_averaged_weights_from_one_epoch_and_gives_up_when_overfitted():
+    folds = [FOLD, (np.arange(30, 70), np.arange(30))]
+    stack = stack_of(net((64, "relu")), net((64, "relu")))
+    plan = replace(PLAN, epochs=900, steps=4, team=2, averaging=0.5, give_up_after=5)
+    result = fit(stack, X, Y, folds, plan)
+    best = int(result.held_loss.mean(axis=1).argmin()) + 1
+    assert result.kept_epochs.tolist() == [best, best]
+    assert len(result.held_loss) == max(5, 3 * best)
+    outputs = stack.forward(result.weights, tf.constant(X[None, 50:]), None)[0]
+    np.testing.assert_allclose(result.held_outputs[0], outputs, atol=1e-5)
+
+
 def test_dropout_acts_in_training_only():
     stack = stack_of(Network(layers=[Layer(units=500, activation="sigmoid", dropout=0.25)]))
     weights = starts(stack)

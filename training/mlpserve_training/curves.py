@@ -81,13 +81,17 @@ def category_shapes(column: int, codes: Matrix, at_once: int) -> list[Shapes]:
 
 
 class Curves:
-    """Columns' shapes, padded to one size so that all their curves are one batched product."""
+    """Columns' shapes, padded to one size so that all their curves are one batched product.
+
+    A curve is its start times a gate, `[members, columns, curves, 1]`, plus amounts of its shapes.
+    """
 
     def __init__(self, columns: Sequence[Shapes], each: int) -> None:
         self._sources = [column.column for column in columns]
         ramps = max(len(column.knots) for column in columns)
         shapes = max(column.shapes.shape[1] for column in columns)
         self.size = len(columns), each, shapes  # of one member's amounts
+        self.ramps = len(columns) * ramps
         self.width = len(columns) * each
         self.count = sum(each * column.shapes.shape[1] for column in columns)  # without padding
         self.waves = np.array([column.waves for column in columns])[:, None, None]
@@ -103,21 +107,21 @@ class Curves:
             self._rises[at, :count, :knots] = np.diff(column.shapes, axis=0, prepend=0).T
             self._start[at, :2, :knots] = np.diff(column.start, axis=0, prepend=0).T
 
-    def forward(self, amounts: Any, inputs: Any) -> Any:
+    def forward(self, gates: Any, amounts: Any, inputs: Any) -> Any:
         """In training, where each member has its own rows: to `[members, rows, width]`."""
         values = tf.gather(tf.transpose(inputs, [0, 2, 1]), self._sources, axis=1)[:, :, None]
         slope, low = self._slope.swapaxes(1, 2), self._low.swapaxes(1, 2)
         ramps = tf.clip_by_value(values * slope - low, 0, 1)
-        rises = self._start + tf.einsum("mces,csr->mcer", amounts, self._rises)
+        rises = gates * self._start + tf.einsum("mces,csr->mcer", amounts, self._rises)
         flat = tf.reshape(rises @ ramps, [amounts.shape[0], self.width, -1])
         return tf.transpose(flat, [0, 2, 1])
 
-    def rebuild(self, amounts: Floats, inputs: Any) -> Any:
+    def rebuild(self, gates: Floats, amounts: Floats, inputs: Any) -> Any:
         """As Keras layers, where all members share the ramps: to `[1, members, rows, width]`."""
         members, columns, each, _ = amounts.shape
         values = ops.reshape(ops.transpose(take(inputs, self._sources)), (1, columns, -1, 1))
         ramps = ops.clip(ops.subtract(ops.multiply(values, self._slope), self._low), 0.0, 1.0)
-        rises = (self._start + amounts @ self._rises).transpose(1, 3, 0, 2)
+        rises = (gates * self._start + amounts @ self._rises).transpose(1, 3, 0, 2)
         curves = side_by_side(ramps, rises.reshape(columns, -1, members * each), "curves")
         apart = ops.transpose(ops.reshape(curves, (columns, -1, members, each)), (2, 1, 0, 3))
         return ops.reshape(apart, (1, members, -1, self.width))

@@ -1,5 +1,6 @@
 """The default model: cross-validation members of a few styles, sized to the table and blended."""
 
+import math
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -13,14 +14,16 @@ from mlpserve_training.dataset import Dataset
 from mlpserve_training.encoding import Floats
 from mlpserve_training.fitted import Fitted, require_finite
 from mlpserve_training.intervals import PARTS, Calibration, with_reaches
-from mlpserve_training.loop import Fold, Plan, Progress, fit
+from mlpserve_training.loop import MAX_HELD_ROWS, Fold, Loss, Plan, Progress, fit
 from mlpserve_training.members import Members, Signals
 from mlpserve_training.optimisers import Optimiser
 from mlpserve_training.outputs import TargetScale, answers, named
 from mlpserve_training.recipe import Limits, Recipe
-from mlpserve_training.sizing import size
+from mlpserve_training.sizing import Size, Style, size
 
-_AVERAGING = 0.5
+_AVERAGING = 0.6
+_HELD_RAMPS = 6_000_000  # a member's held rows times its ramps, which bounds validation's memory
+_STEPS_PER_CLOCK_CHECK = 50
 # A style that would get less of the blend than this is left out of the graph.
 _LEAST_SHARE = 0.2
 
@@ -39,20 +42,7 @@ def train_ensemble(
     pairs = _folds(dataset, chosen.folds, recipe.seed)
     styles = [style for style in chosen.styles.values() for _ in pairs]
     members = Members(signals, inputs, chosen.design, styles, recipe.seed)
-    plan = Plan(
-        loss=with_reaches(_squared, recipe.serving.coverage),
-        optimiser=Optimiser("adamw", beta2=0.95, weight_decay=1),
-        rates=[style.rate for style in styles],
-        batch_size=chosen.batch,
-        epochs=chosen.epochs,
-        steps=-(-chosen.steps // chosen.epochs),
-        seed=recipe.seed,
-        schedule=_schedule,
-        averaging=_AVERAGING,
-        team=len(pairs),
-        give_up_after=chosen.epochs / 4,
-        deadline=deadline,
-    )
+    plan = _plan(chosen, styles, recipe, deadline, members.curves.ramps)
     result = fit(members, inputs, target, pairs * len(chosen.styles), plan, progress)
     require_finite(result, "try a recipe with a [network] of your own")
 
@@ -86,6 +76,28 @@ def train_ensemble(
         members.describe(len(used)),
         {"Members": ", ".join(f"{share:.0%} {name}" for name, share in mix if share)},
         len(used),
+    )
+
+
+def _plan(chosen: Size, styles: list[Style], recipe: Recipe, deadline: float, ramps: int) -> Plan:
+    steps = -(-chosen.steps // chosen.epochs)
+    if deadline < math.inf:
+        steps = min(steps, _STEPS_PER_CLOCK_CHECK)
+    epochs = -(-chosen.steps // steps)
+    return Plan(
+        loss=with_reaches(_squared([style.clip for style in styles]), recipe.serving.coverage),
+        optimiser=Optimiser("adamw", beta2=0.95, weight_decay=1),
+        rates=[style.rate for style in styles],
+        batch_size=chosen.batch,
+        epochs=epochs,
+        steps=steps,
+        seed=recipe.seed,
+        schedule=_schedule,
+        averaging=_AVERAGING,
+        team=len(styles) // len(chosen.styles),
+        give_up_after=epochs / 3,
+        most_held=min(max(_HELD_RAMPS // ramps, 500), MAX_HELD_ROWS),
+        deadline=deadline,
     )
 
 
@@ -133,8 +145,17 @@ def _bounds(target: Matrix, declared: Limits) -> Limits:
     return Limits(minimum=low, maximum=high) if low <= high else declared
 
 
-def _squared(outputs: Any, target: Any) -> Any:
-    return tf.square(outputs[..., 0] - target)
+def _squared(clips: list[float]) -> Loss:
+    """The squared error, whose gradient sees each member's errors clipped as its style says."""
+    factors = np.array(clips, np.float32)[:, None]
+
+    def loss(outputs: Any, target: Any) -> Any:
+        error = outputs[..., 0] - target
+        limit = factors * tf.sqrt(tf.reduce_mean(tf.square(error), axis=1, keepdims=True) + 1e-20)
+        pull = 2 * error * tf.stop_gradient(tf.clip_by_value(error, -limit, limit))
+        return tf.stop_gradient(tf.square(error)) + (pull - tf.stop_gradient(pull))
+
+    return loss
 
 
 def _schedule(done: Matrix) -> Matrix:

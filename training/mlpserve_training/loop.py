@@ -71,6 +71,7 @@ class Plan:
     team: int = 1
     # From this epoch on, end the run once every member's best epoch lies in the first third of it.
     give_up_after: float = math.inf
+    most_held: int = MAX_HELD_ROWS  # a fold's held rows are thinned to this
     deadline: float = math.inf  # by `time.monotonic`; the schedule is hurried to end by then
 
 
@@ -96,7 +97,7 @@ def fit(
 ) -> Fit:
     """Train every member. There is one fold for all, who then share batches, or one for each."""
     random = np.random.default_rng(plan.seed)
-    held_rows = [held[:: -(-len(held) // MAX_HELD_ROWS) or 1] for _, held in folds]
+    held_rows = [held[:: -(-len(held) // plan.most_held) or 1] for _, held in folds]
     validates = all(map(len, held_rows))
     state = _State(stack, inputs, target, _padded(held_rows), plan)
     members = len(stack.weights[0].start)
@@ -120,10 +121,11 @@ def fit(
         state.keep(keeping)
         rates[diverged | (epoch - best_epoch >= (plan.patience or math.inf))] = 0
         done += stride
-        if progress:
-            progress(min(done, 1))
         overfitted = epoch >= max(plan.give_up_after, 3 * best_epoch.max())
-        if done > 1 - 1e-9 or overfitted or not rates.any():
+        finished = done > 1 - 1e-9 or overfitted or not rates.any()
+        if progress:
+            progress(1 if finished else done)
+        if finished:
             break
         now = time.monotonic()
         # The first epoch includes compiling, so it says little about the next.

@@ -1,7 +1,6 @@
 """The default model's networks: stacked for training, then rebuilt as plain Keras layers."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +18,9 @@ from mlpserve_training.sizing import Design, Style
 ops = keras.ops
 
 _CURVE_DECAY = 0.05
+# A gate closes unless its gradient holds it open, which removes columns that are only noise.
+_GATE_RATE = 4.0
+_GATE_THRESHOLD = 0.08
 _LEVEL_RATE = 2.0
 _LEVEL_THRESHOLD = 0.25  # times that of a wave
 _LEAST_LEVELS_AT_ONCE = 12
@@ -50,7 +52,7 @@ class Signals:
 
 
 class Members:
-    """One network for each of `styles`. Weights: the curves' amounts, then kernels and biases."""
+    """One network for each of `styles`. Weights: gates, amounts, then kernels and biases."""
 
     def __init__(
         self, signals: Signals, inputs: Floats, design: Design, styles: Sequence[Style], seed: int
@@ -62,20 +64,25 @@ class Members:
         for index in signals.categories:
             codes = inputs[:, index].astype(np.float64)
             shapes += category_shapes(index, codes, max(design.pieces, _LEAST_LEVELS_AT_ONCE))
-        self._curves = curves = Curves(shapes, design.curves)
+        self.curves = curves = Curves(shapes, design.curves)
         self._sizes = [curves.width, *design.units, 3]
-        _, decay, rate, falloff, threshold = np.float32([*map(astuple, styles)]).T[
-            ..., None, None, None
-        ]
+        settings = np.array([[s.decay, s.curve_rate, s.falloff, s.threshold] for s in styles])
+        decay, rate, falloff, threshold = settings.astype(np.float32).T[..., None, None, None]
         by_wave = rate * np.arange(1, curves.size[-1] + 1) ** -falloff
         self.weights = [
+            Weight(
+                np.ones((len(styles), *curves.size[:2], 1), np.float32),
+                _GATE_RATE,
+                _CURVE_DECAY,
+                threshold=np.full_like(threshold, _GATE_THRESHOLD),
+            ),
             Weight(
                 np.zeros((len(styles), *curves.size), np.float32),
                 np.where(curves.waves, by_wave, _LEVEL_RATE).astype(np.float32),
                 _CURVE_DECAY,
                 threshold=threshold
                 * np.where(curves.waves, 1, _LEVEL_THRESHOLD).astype(np.float32),
-            )
+            ),
         ]
         random = np.random.default_rng(seed)
         for fan_in, units in pairwise(self._sizes[:-1]):
@@ -96,8 +103,8 @@ class Members:
         ]
 
     def forward(self, weights: Sequence[Any], inputs: Any, seed: Any | None) -> Any:
-        values = self._curves.forward(weights[0], inputs)
-        for kernel, bias in zip(weights[1:-2:2], weights[2:-2:2], strict=True):
+        values = self.curves.forward(weights[0], weights[1], inputs)
+        for kernel, bias in zip(weights[2:-2:2], weights[3:-2:2], strict=True):
             values = tf.nn.relu(values @ kernel + bias)
         return values @ weights[-2] + weights[-1]
 
@@ -107,11 +114,11 @@ class Members:
         As `relu(x + b) = max(x, -b) + b`, each bias is passed on to the next layer, and a layer of
         all members is two nodes.
         """
-        amounts, *layers = (weight[shares > 0] for weight in weights)
-        values = self._curves.rebuild(amounts, signals)
+        gates, amounts, *layers = (weight[shares > 0] for weight in weights)
+        values = self.curves.rebuild(gates, amounts, signals)
         last = np.float32(shares[shares > 0, None, None]) * head
         kernels, biases = [*layers[:-2:2], layers[-2] @ last], [*layers[1:-2:2], layers[-1] @ last]
-        owed = np.zeros((len(amounts), 1, self._curves.width), np.float32)
+        owed = np.zeros((len(amounts), 1, self.curves.width), np.float32)
         for at, (kernel, bias) in enumerate(zip(kernels, biases, strict=True), 1):
             values, owed = side_by_side(values, kernel, f"members_{at}"), owed @ kernel + bias
             if at < len(kernels):
@@ -119,7 +126,7 @@ class Members:
         return ops.add(ops.sum(values, axis=(0, 1)), owed.sum(axis=(0, 1)))
 
     def describe(self, members: int) -> list[report.Layer]:
-        curves = self._curves
+        curves = self.curves
         layers = [report.Layer("piecewise-linear embedding", curves.width, members * curves.count)]
         for at, (fan_in, units) in enumerate(pairwise(self._sizes), 2):
             name, activation = ("output", "linear") if at == len(self._sizes) else ("dense", "relu")
