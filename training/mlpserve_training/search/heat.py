@@ -12,7 +12,7 @@ from mlpserve_training.search.space import Candidate
 _MOST_MAPS = 4
 _MOST_BANDS = 12
 # Colour runs from the lowest error to this quantile, so that a few failures do not flatten it.
-_PALEST = 0.9
+_PALEST = 0.75
 
 
 @dataclass(frozen=True)
