@@ -107,9 +107,15 @@ def test_each_request_gets_its_own_rows_and_no_batch_passes_the_cap(bundle, turn
 
 def test_an_idle_server_adds_no_timer_and_a_busy_one_batches(bundle):
     rig = Rig(bundle)
+    alone = rig.submit(1)
+    rig.loop.step()
+    assert alone.outcome == [1]
     jobs = [rig.submit(4), rig.submit(9, 16)]
     rig.loop.step()
-    assert ([job.outcome for job in jobs], rig.batches, rig.loop.timers) == ([[2], [3, 4]], [3], [])
+    jobs.append(rig.submit(25))  # it arrived while the others were being read
+    rig.loop.step()
+    assert [job.outcome for job in jobs] == [[2], [3, 4], [5]]
+    assert (rig.batches, rig.loop.timers) == ([1, 4], [])
 
 
 def test_a_wait_ends_early_when_the_batch_is_full(bundle):

@@ -1,12 +1,12 @@
 """The Open Inference Protocol's `infer` over REST, with JSON or binary tensors."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import orjson
 
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.prediction import Prediction
+from mlpserve.prediction import OUTPUTS, Prediction
 from mlpserve.rest.messages import JSON, Reply, parse
 from mlpserve.serving.repository import Served
 from mlpserve.serving.service import Decoded
@@ -17,7 +17,6 @@ LENGTH_HEADER = b"inference-header-content-length"
 _Wanted = tuple[tuple[int, bool], ...]  # each output's index, and whether it goes as binary
 _ALL: dict[int, _Wanted] = {count: tuple((i, False) for i in range(count)) for count in (1, 3)}
 _BINARY = (b"content-type", b"application/octet-stream")
-_INT_ONLY = {int}
 
 
 def decode(body: bytes, served: Served, json_length: int | None = None) -> Decoded:
@@ -38,9 +37,11 @@ def decode(body: bytes, served: Served, json_length: int | None = None) -> Decod
     for given in inputs:
         try:
             name, datatype, shape = given["name"], given["datatype"], given["shape"]
-            if not (type(name) is type(datatype) is str and {*map(type, shape)} <= _INT_ONLY):
+            if not (type(name) is type(datatype) is str and type(shape) is list):
                 raise TypeError
-            shape = [*shape]
+            for extent in shape:
+                if type(extent) is not int:
+                    raise TypeError
         except (KeyError, TypeError):
             raise InvalidInput(
                 f'input {len(tensors)} needs a "name", a "datatype" and a "shape" of whole numbers'
@@ -64,7 +65,11 @@ def decode(body: bytes, served: Served, json_length: int | None = None) -> Decod
     if "parameters" in request or "outputs" in request:
         parameters, timeout = _parameters(request)
         wanted = _wanted(request.get("outputs"), parameters.get("binary_data_output"), served)
-    return to_rows(tensors, served.validator), partial(_encode, served, request_id, wanted), timeout
+    return (
+        to_rows(tensors, served.validator),
+        partial(_encode, served.name, request_id, wanted),
+        timeout,
+    )
 
 
 def _parameters(holder: dict[str, Any]) -> tuple[dict[str, Any], float | None]:
@@ -86,27 +91,37 @@ def _wanted(outputs: Any, binary: object, served: Served) -> _Wanted:
     return tuple(zip(indices, forms, strict=True))
 
 
-def _encode(served: Served, request_id: str | None, wanted: _Wanted, answer: Prediction) -> Reply:
-    values, outputs, raw = answer.values, [], []
-    shape = (values.shape[1], 1)
-    for index, binary in wanted:
-        output: dict[str, Any] = {"name": served.outputs[index], "datatype": "FP64", "shape": shape}
+def _encode(name: str, request_id: str | None, wanted: _Wanted, answer: Prediction) -> Reply:
+    values, raw = answer.values, []
+    head, pieces = _frame(name, answer.model_version, wanted, values.shape[1])
+    for index, binary, after in pieces:
         if binary:
             raw.append(values[index].tobytes())
-            output["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
-            output["data"] = values[index]
-        outputs.append(output)
-    reply: dict[str, Any] = {
-        "model_name": served.name,
-        "model_version": served.version,
-        "outputs": outputs,
-    }
+            head += orjson.dumps(values[index], option=orjson.OPT_SERIALIZE_NUMPY) + after
     if request_id is not None:
-        reply["id"] = request_id
+        head += b',"id":' + orjson.dumps(request_id)
     if answer.warnings:
-        reply["parameters"] = {"warnings": orjson.dumps(answer.warnings).decode()}
-    head = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+        head += b',"parameters":' + orjson.dumps(
+            {"warnings": orjson.dumps(answer.warnings).decode()}
+        )
+    head += b"}"
     if not raw:
         return 200, JSON, head
     return 200, (_BINARY, (LENGTH_HEADER, b"%d" % len(head))), b"".join([head, *raw])
+
+
+@lru_cache(maxsize=1024)
+def _frame(
+    name: str, version: str, wanted: _Wanted, rows: int
+) -> tuple[bytes, list[tuple[int, bool, bytes]]]:
+    """A reply's JSON, less its last brace: what comes before the outputs' data, and after each."""
+    gap = orjson.Fragment(b"\0")  # JSON holds no such byte
+    outputs = [
+        {"name": OUTPUTS[index], "datatype": "FP64", "shape": (rows, 1)}
+        | ({"parameters": {"binary_data_size": 8 * rows}} if binary else {"data": gap})
+        for index, binary in wanted
+    ]
+    whole = orjson.dumps({"model_name": name, "model_version": version, "outputs": outputs})
+    head, *afters = whole[:-1].split(b"\0")
+    return head, [(index, binary, b"" if binary else afters.pop(0)) for index, binary in wanted]

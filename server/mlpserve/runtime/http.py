@@ -12,6 +12,10 @@ from mlpserve.rest.fast import FastConnection, Planner
 from mlpserve.runtime import ports
 from mlpserve.serving.service import Service
 
+# libuv accepts one connection for each handle in a turn of the loop. With one handle, the last of a
+# burst of new clients would wait for as many batches as there are clients.
+_ACCEPTORS = 16
+
 
 class HttpListener:
     def __init__(self, service: Service, app: ASGIApp) -> None:
@@ -45,7 +49,10 @@ class HttpListener:
             tls = {"ssl": settings.tls_context(), "ssl_handshake_timeout": settings.client_timeout}
         bound = ports.bind(settings.host, settings.http_port, shared=shared)
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(connect, sock=bound, backlog=ports.BACKLOG, **tls)
+        self._servers = [
+            await loop.create_server(connect, sock=handle, backlog=ports.BACKLOG, **tls)
+            for handle in [bound, *(bound.dup() for _ in range(_ACCEPTORS - 1))]
+        ]
         return int(bound.getsockname()[1])
 
     def retire(self) -> None:
@@ -56,7 +63,8 @@ class HttpListener:
 
     async def stop(self, grace: float) -> None:
         """Stop listening, and give accepted requests `grace` seconds to finish."""
-        self._server.close()
+        for server in self._servers:
+            server.close()
         for connection in [*self._state.connections]:
             connection.shutdown()
         deadline = asyncio.get_running_loop().time() + grace

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mlpserve.cores import usable_cores
 from mlpserve.errors import DeadlineExceeded, DeviceFault, MlpserveError, ModelFault, Overloaded
 from mlpserve.model.predictor import Predictor
 from mlpserve.prediction import Prediction
@@ -22,6 +23,7 @@ from mlpserve.validator import Rows
 
 # A batch shorter than this runs on the event loop, where it saves two thread switches.
 INLINE_SECONDS = 0.001
+_INLINE_SECONDS_ON_ONE_CORE = 0.005  # where a thread cannot run beside the loop anyway
 
 
 class Abandoned(MlpserveError):
@@ -80,6 +82,7 @@ class Batcher:
         self._busy = False  # a flush is scheduled, or a batch is running
         self._timer: asyncio.TimerHandle | None = None
         self._on_thread = False
+        self._inline_seconds = INLINE_SECONDS if usable_cores() > 1 else _INLINE_SECONDS_ON_ONE_CORE
         bundle, self._width = predictor.bundle, len(predictor.schema.features)
         self.window = Window(bundle.manifest, settings.drift_rows)
         (
@@ -129,7 +132,7 @@ class Batcher:
             if self._max_wait:
                 self._timer = self._loop.call_later(self._max_wait, self._flush)
             else:
-                self._loop.call_soon(self._flush)
+                self._loop.call_soon(self._look_again)
         if self._timer and self.queued_rows >= self._max_rows:
             self._timer.cancel()
             self._timer = None
@@ -137,6 +140,16 @@ class Batcher:
 
     def _overloaded(self) -> Overloaded:
         return Overloaded(f"the queue is full at {self._max_queued:,} rows; try again shortly")
+
+    def _look_again(self) -> None:
+        """Under load, one more turn of the loop takes in what arrived while this one was read.
+
+        Those requests would otherwise wait out this batch as well as their own.
+        """
+        if len(self._small.jobs) > 1 and self._small.rows < self._max_rows:
+            self._loop.call_soon(self._flush)
+        else:
+            self._flush()
 
     def _flush(self) -> None:
         self._timer = None
@@ -149,7 +162,7 @@ class Batcher:
 
     def _is_long(self, rows: int) -> bool:
         engine = self._predictor.engine
-        return engine.on_gpu or engine.seconds(rows) >= INLINE_SECONDS
+        return engine.on_gpu or engine.seconds(rows) >= self._inline_seconds
 
     def _hand_over(self, batch: _Batch) -> None:
         self._on_thread = True
