@@ -1,11 +1,16 @@
 """The validator's short cuts give what its plain path gives."""
 
+import tracemalloc
+from collections import namedtuple
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mlpserve.errors import InvalidInput
+from mlpserve.schema import Number, Schema
 from mlpserve.validator import Validator
 from tests.bundles import NUMERIC
 
@@ -47,3 +52,30 @@ def test_warnings_do_not_depend_on_the_count_of_rows(count):
     encoded = np.ones((count, 3))
     encoded[-1, 2] = 13
     assert np.argwhere(VALIDATOR.unusual(encoded)).tolist() == [[count - 1, 2]]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_labelled_rows_are_read_by_label(count):
+    row = {"angle": 3.0, "density": 1.0, "speed": 2.0}
+    for labelled in (pd.Series(row), namedtuple("Row", row)(**row)):
+        assert VALIDATOR.rows([labelled] * count).matrix.tolist() == [[2, 1, 3]] * count
+    with pytest.raises(InvalidInput, match="row 0: a set has no order"):
+        VALIDATOR.rows([{1.0, 2.0, 3.0}] * count)
+
+
+@pytest.mark.parametrize(
+    ("width", "row", "error"),
+    [
+        (500, ["1"] * 500, 'row 0, feature "x0": "1" is not a number'),
+        (3, dict.fromkeys(map(str, range(500)), 1), 'row 0, feature "0": no such feature'),
+    ],
+    ids=["values", "keys"],
+)
+def test_half_a_million_faults_take_little_memory(width, row, error):
+    validator = Validator(Schema(features=tuple(Number(name=f"x{i}") for i in range(width))))
+    tracemalloc.start()
+    try:
+        assert outcome(validator.rows, [row] * 1000).startswith(error)
+        assert tracemalloc.get_traced_memory()[1] < 40 * 2**20
+    finally:
+        tracemalloc.stop()

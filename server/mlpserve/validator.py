@@ -17,21 +17,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic_core import ErrorDetails, SchemaValidator, ValidationError, core_schema
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-from mlpserve.errors import InvalidInput, Remark, TooLarge, nearest, quote
-from mlpserve.schema import FLOAT32_MAX, UNSEEN, Category, Feature, Matrix, Number, Schema, Time
+from mlpserve.cells import MAX_DETAILS, Faults, cause_of, cell_schema, limits_of, named_schema
+from mlpserve.errors import InvalidInput, Remark, TooLarge, quote
+from mlpserve.schema import UNSEEN, Category, Feature, Matrix, Number, Schema, Time
 
-MAX_DETAILS = 20
 MAX_WARNINGS = 100
 # A number draws a warning when it is outside the training range by this share of the range.
 RANGE_MARGIN = 0.1
 # Rows go to pydantic in pieces, which bounds the errors it collects and its hold on the GIL.
 _PIECE_ROWS = 1000
+_PIECE_VALUES = 32_000
 _SCREENED_VALUES = 1000  # below this, pydantic is done before NumPy has started
 _TILED_VALUES = 16_384
 _UNSEEN_BYTES = struct.pack("d", UNSEEN)
-_NO_NULL = "null is not allowed, since training never saw this feature missing"
+_ROW_TYPES = {dict, list, tuple}
+_JSON_TYPES = {*_ROW_TYPES, float, int, str, type(None)}
 
 
 @dataclass(slots=True, eq=False)
@@ -77,36 +79,43 @@ class Validator:
         self.schema = schema
         self.max_rows = max_rows
         features = schema.features
-        cells = [_cell_schema(feature) for feature in features]
+        cells = [cell_schema(feature) for feature in features]
         self._cells = [SchemaValidator(core_schema.list_schema(cell)) for cell in cells]
-        self._named = SchemaValidator(core_schema.list_schema(_named_schema(schema, cells)))
+        self._named = SchemaValidator(core_schema.list_schema(named_schema(schema, cells)))
         self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
         self._row = SchemaValidator(core_schema.tuple_schema(cells)).validate_python
         self._width, self._names = len(features), frozenset(schema.names)
+        self._faults = Faults(schema)
+        self._most_keys = len(features) + len(schema.ignored)
+        self._piece_rows = min(_PIECE_ROWS, max(_PIECE_VALUES // len(features), 1))
         self._in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = (
             itemgetter(*schema.names) if len(features) > 1 else lambda row: (row[schema.names[0]],)
         )
         self._pack = struct.Struct(f"{len(features)}d").pack
         self._categories = [i for i, f in enumerate(features) if isinstance(f, Category)]
         self._takes_null = np.array([feature.takes_null for feature in features])
-        self._lowest, self._highest = np.array([_limits(f) for f in features]).T.copy()
+        self._lowest, self._highest = np.array([limits_of(f) for f in features]).T.copy()
         self._tightest = self._lowest.max(), self._highest.min()
 
     def rows(self, rows: Sequence[Any]) -> Rows:
         """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
-        count = len(rows)
+        count, data = len(rows), b""
         if count == 1:
             try:  # the usual request, with nothing wrong, missing or extra
                 row = rows[0]
-                values = self._in_order(row) if type(row) is dict else row
-                data = self._pack(*self._row(values)) if len(row) == self._width else b""
+                values = self._in_order(row) if (kind := type(row)) is dict else row
+                usual = kind in _ROW_TYPES and len(row) == self._width
+                data = self._pack(*self._row(values)) if usual else b""
             except (ValidationError, KeyError, TypeError, struct.error):
-                data = b""
-            data = data or self._encode(rows, 0)
-        else:
+                pass
+        if not data:
             self.check_count(count)
-            starts = range(0, count, _PIECE_ROWS)
-            data = b"".join([self._encode(rows[at : at + _PIECE_ROWS], at) for at in starts])
+            if not (kinds := {*map(type, rows)}) <= _JSON_TYPES:
+                rows = [*starmap(_by_label, enumerate(rows))]
+                kinds = {*map(type, rows)}
+            size = self._piece_rows
+            starts = range(0, count, size)
+            data = b"".join([self._encode(rows[at : at + size], at, kinds) for at in starts])
         valid = Rows(data, count)
         # The search can match across cells, but it cannot miss: the array then decides.
         if self._categories and _UNSEEN_BYTES in data:
@@ -159,15 +168,8 @@ class Validator:
             raise TooLarge(f"{rows:,} rows are more than the limit of {self.max_rows:,} a request")
 
     def check_names(self, names: Set[str]) -> None:
-        if names == self._names:
-            return
-        schema = self.schema
-        unknown = sorted(names - {*schema.names} - schema.ignored)
-        absent = [f.name for f in schema.features if f.name not in names and not f.optional]
-        if unknown or absent:
-            faults = [self._unknown(None, key) for key in unknown[:MAX_DETAILS]]
-            faults += [Remark(None, name, "is required") for name in absent]
-            raise InvalidInput.of(faults[:MAX_DETAILS], len(unknown) + len(absent))
+        if names != self._names:
+            self._faults.check_names(names)
 
     def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
         """Which cells draw a warning."""
@@ -201,27 +203,29 @@ class Validator:
             remarks.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
         return remarks
 
-    def _encode(self, rows: Sequence[Any], first: int) -> bytes:
-        if len(rows) > 1 and (plain := self._positional(rows)):
+    def _encode(self, rows: Sequence[Any], first: int, kinds: set[type]) -> bytes:
+        if len(rows) > 1 and (plain := self._positional(rows, kinds)):
             if self.schema.numeric and (data := self._screen([*chain.from_iterable(plain)])):
                 return data
             with suppress(ValidationError):
                 return self._packed(self._listed.validate_python(plain))
         try:
             if isinstance(rows[0], dict):
+                for index, row in enumerate(rows):  # or pydantic would make an error for each key
+                    if type(row) is dict and len(row) > self._most_keys + MAX_DETAILS:
+                        self._faults.check_names(row.keys(), first + index)
                 values = [*map(self._in_order, self._named.validate_python(rows))]
             elif isinstance(rows[0], list | tuple) or self._width > 1:
                 values = self._listed.validate_python(rows)
             else:
                 values = self._listed.validate_python([(value,) for value in rows])
         except ValidationError as error:
-            raise self._explain(error, rows, first) from None
+            raise self._faults.of_rows(error, rows, first) from None
         return self._packed(values)
 
-    def _positional(self, rows: Sequence[Any]) -> Sequence[Any] | None:
+    def _positional(self, rows: Sequence[Any], kinds: set[type]) -> Sequence[Any] | None:
         """Rows that hold exactly the features, in order: so they cost a third as much to check."""
-        kinds = {*map(type, rows)}
-        if kinds <= {dict, list, tuple} and {*map(len, rows)} == {self._width}:
+        if kinds <= _ROW_TYPES and {*map(len, rows)} == {self._width}:
             with suppress(KeyError, TypeError):
                 return [*map(self._in_order, rows)] if dict in kinds else rows
         return None
@@ -258,36 +262,6 @@ class Validator:
         cells = islice(_cells_of(encoded[:, self._categories] == UNSEEN), MAX_WARNINGS)
         places = ((row, self._categories[index]) for row, index in cells)
         return {place: sent(*place) for place in places}
-
-    def _explain(self, error: ValidationError, rows: Sequence[Any], first: int) -> InvalidInput:
-        names = self.schema.names
-        # A misspelt key is also a missing feature; the misspelling says more, so it goes first.
-        errors = sorted(
-            error.errors(include_url=False),
-            key=lambda found: (found["loc"][0], found["type"] != "extra_forbidden"),
-        )
-        faults: dict[Remark, None] = {}
-        for found in errors[:MAX_DETAILS]:
-            index, *inner = found["loc"]
-            row, key = int(index), inner[0] if inner else None
-            if found["type"] == "too_long" or (found["type"] == "missing" and type(key) is int):
-                size = len(rows[row])
-                fault = Remark(first + row, None, f"has {size} values for {len(names)} features")
-            elif key is None:
-                form = "an object" if isinstance(rows[0], dict) else "a list"
-                wanted = f"{form} like the first row" if row else "an object or a list"
-                fault = Remark(first + row, None, f"must be {wanted}, not {quote(rows[row])}")
-            elif found["type"] in ("extra_forbidden", "invalid_key"):
-                fault = self._unknown(first + row, str(key))
-            else:
-                column = key if isinstance(key, int) else names.index(key)
-                cause = _cause(self.schema.features[column], found)
-                fault = Remark(first + row, names[column], cause)
-            faults[fault] = None
-        return InvalidInput.of([*faults], len(faults) + len(errors[MAX_DETAILS:]))
-
-    def _unknown(self, row: int | None, key: str) -> Remark:
-        return Remark(row, key[:200], f"no such feature{nearest(key, self.schema.names)}")
 
     def _encode_columns(
         self, columns: Mapping[str, Column]
@@ -361,8 +335,17 @@ class Validator:
         try:
             self._cells[column].validate_python([value])
         except ValidationError as error:
-            return Remark(row, feature.name, _cause(feature, error.errors()[0]))
+            return Remark(row, feature.name, cause_of(feature, error.errors()[0]))
         raise AssertionError(f"the array check and pydantic disagree about {quote(value)}")
+
+
+def _by_label(index: int, row: Any) -> Any:
+    """A named tuple or a pandas series as a dict: pydantic would read it by position."""
+    if isinstance(row, Set):
+        raise InvalidInput.of([Remark(index, None, "a set has no order; use a list or a dict")])
+    if hasattr(row, "_asdict"):
+        return row._asdict()
+    return dict(row.items()) if hasattr(row, "items") else row
 
 
 def _cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
@@ -377,10 +360,6 @@ def _cell(column: Column, row: int) -> object:
     return None if value != value else value
 
 
-def _limits(feature: Feature) -> tuple[float, float]:
-    return feature.limits if isinstance(feature, Number) else (-FLOAT32_MAX, FLOAT32_MAX)
-
-
 def _usual(feature: Feature) -> tuple[float, float]:
     if isinstance(feature, Category):
         return 0.0, math.inf
@@ -388,53 +367,3 @@ def _usual(feature: Feature) -> tuple[float, float]:
         return -math.inf, math.inf
     low, high = feature.seen
     return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
-
-
-def _cell_schema(feature: Feature) -> core_schema.CoreSchema:
-    if isinstance(feature, Number):
-        low, high = _limits(feature)
-        number = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=low, le=high)
-        return core_schema.nullable_schema(number) if feature.takes_null else number
-
-    def encode(value: object) -> float:
-        # Blank text is null, as an empty cell is: a BYTES tensor has no other way to say it.
-        if value is not None and not (isinstance(value, str) and not value.strip()):
-            return feature.encode(value)
-        if feature.takes_null:
-            return math.nan
-        raise ValueError(_NO_NULL)
-
-    return core_schema.no_info_plain_validator_function(encode)
-
-
-def _named_schema(schema: Schema, cells: list[core_schema.CoreSchema]) -> core_schema.CoreSchema:
-    fields = {
-        feature.name: core_schema.typed_dict_field(
-            core_schema.with_default_schema(cell, default=math.nan) if feature.optional else cell,
-            required=not feature.optional,
-        )
-        for feature, cell in zip(schema.features, cells, strict=True)
-    }
-    ignored = core_schema.typed_dict_field(core_schema.any_schema(), required=False)
-    return core_schema.typed_dict_schema(
-        fields | dict.fromkeys(schema.ignored, ignored), extra_behavior="forbid"
-    )
-
-
-def _cause(feature: Feature, found: ErrorDetails) -> str:
-    value, (low, high) = found["input"], _limits(feature)
-    match found["type"]:
-        case "missing":
-            return "is required"
-        case "value_error":
-            return str(found["ctx"]["error"])
-        case "finite_number":
-            return f"{quote(value)} is not a finite number"
-        case "greater_than_equal" if low > -FLOAT32_MAX:
-            return f"{quote(value)} is below the limit {quote(low)}"
-        case "less_than_equal" if high < FLOAT32_MAX:
-            return f"{quote(value)} is above the limit {quote(high)}"
-        case "greater_than_equal" | "less_than_equal":
-            return f"{quote(value)} is beyond the range of float32"
-        case _:
-            return _NO_NULL if value is None else f"{quote(value)} is not a number"
