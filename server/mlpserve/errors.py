@@ -113,8 +113,8 @@ def quote(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit + 2 else f"{text[:limit]}..."
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: `; did you mean "x"?`, if any name is known."""
+def nearest(name: str, known: Iterable[str], likeness: float = 0) -> str:
+    """The end of a message about an unknown name: `; did you mean "x"?`, if one is alike enough."""
     folded = {candidate.casefold(): candidate for candidate in known}
-    match = difflib.get_close_matches(name[:200].casefold(), folded, n=1, cutoff=0)
+    match = difflib.get_close_matches(name[:200].casefold(), folded, n=1, cutoff=likeness)
     return f"; did you mean {quote(folded[match[0]])}?" if match else ""

@@ -130,6 +130,7 @@ def test_no_rows(server, send):
     ("model", "error"),
     [
         ("nothing", 'there is no model "nothing"'),
+        ("numerc", 'there is no model "numerc"; did you mean "numeric"?'),
         ("numeric/versions/9", 'model "numeric" has no version "9"'),
         ("numeric/versions/01", 'model "numeric" has no version "01"'),
     ],

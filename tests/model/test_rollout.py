@@ -121,3 +121,10 @@ def test_gaining_intervals_is_safe_and_losing_them_needs_force(store):
     with pytest.raises(InvalidInput, match='"lower" is gone'):
         rollback(store, "wind")
     assert rollback(store, "wind", force=True).version == 1
+
+
+def test_a_category_that_stops_taking_numbers_needs_force(tmp_path):
+    for levels in (("1", "2"), ("1", "2", "3a")):
+        publish(tmp_path, "wind", having(SPEED, Category(name="zone", levels=levels)))
+    with pytest.raises(InvalidInput, match='"zone" no longer takes numbers'):
+        promote(Store(tmp_path), "wind", 2)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -156,3 +157,14 @@ def test_a_damaged_live_version_is_not_swapped_for_another(store):
     (store.path("wind", 1) / "report.html").write_text("edited")
     with pytest.raises(InvalidBundle, match=r"report\.html is damaged"):
         store.resolve("wind")
+
+
+def test_what_a_killed_run_staged_is_removed_but_not_what_a_running_one_has(store):
+    with store.stage("wind") as running:
+        dead, young, other = (store.root / n for n in (".staging-a-1", ".staging-b-2", ".other"))
+        for folder in (dead, young, other):
+            (folder / "variables").mkdir(parents=True)
+        for folder in (running, dead, other):
+            os.utime(folder, (0, 0))
+        publish(store.root, "wind")
+        assert {*store.root.glob(".*")} == {running, young, other}

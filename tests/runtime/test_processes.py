@@ -36,8 +36,8 @@ def test_the_server_listens_on_loopback_and_says_its_device(server):
     assert addresses == {"127.0.0.1"}
     ready = server.get("/health/ready").json()
     assert ready["device"] == server.events("loaded")[0]["device"] == "cpu"
-    assert "no CUDA provider" in ready["reason"]
-    assert "no CUDA provider" in server.events("loaded")[0]["reason"]
+    assert "no NVIDIA GPU" in ready["reason"]
+    assert "no NVIDIA GPU" in server.events("loaded")[0]["reason"]
 
 
 def test_the_server_never_loads_tensorflow_or_polars(server):

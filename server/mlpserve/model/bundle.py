@@ -49,7 +49,7 @@ def _read(path: Path, file: str) -> bytes:
     try:
         return (path / file).read_bytes()
     except OSError as error:
-        raise InvalidBundle(f"{path}: cannot read {file}: {error.strerror}") from None
+        raise InvalidBundle(f"{path}: cannot read {file}: {error.strerror}") from error
 
 
 def _read_manifest(path: Path) -> Manifest:

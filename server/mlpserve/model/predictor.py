@@ -71,6 +71,8 @@ class Predictor:
         return Prediction(self.bundle.version, values, warnings)
 
     def _try_gpu(self, graph: bytes, request: str, load: Workload) -> None:
+        if request == "auto" and not devices.gpu_count():
+            raise DeviceUnavailable("this machine shows no NVIDIA GPU")
         devices.require_cuda()
         index = placement.gpu_for(request, load.worker, devices.gpu_count())
         session = partial(devices.cuda_session, index=index, memory_mb=load.gpu_memory_mb)

@@ -6,7 +6,7 @@ from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound, quote
 from mlpserve.model.manifest import Manifest
 from mlpserve.model.predictor import Predictor
 from mlpserve.model.store import Canary, Live, Store
-from mlpserve.schema import Feature, Number
+from mlpserve.schema import Category, Feature, Number
 
 
 def promote(store: Store, name: str, version: int, *, force: bool = False) -> Live:
@@ -92,6 +92,8 @@ def _narrowings(was: Feature, now: Feature) -> list[str]:
         (low, high), (new_low, new_high) = was.limits, now.limits
         if new_low > low or new_high < high:
             found.append("has narrower limits")
+    if isinstance(was, Category) and isinstance(now, Category) and was.coded and not now.coded:
+        found.append("no longer takes numbers")
     return found
 
 

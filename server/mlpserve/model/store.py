@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,8 +19,11 @@ from mlpserve.schema import Frozen
 LIVE = "live.json"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 VERSION = re.compile(r"[1-9][0-9]{0,17}")
+NAME_LIKENESS = 0.6  # below this, an unknown name is not taken for a misspelling
 
 _HISTORY = 20
+_STAGING = ".staging-"
+_ABANDONED_SECONDS = 3600
 
 
 class Canary(Frozen):
@@ -106,7 +110,8 @@ class Store:
             if (Path(model) / MANIFEST).exists():
                 return Bundle.open(Path(model)), None
             if colon or not NAME.fullmatch(model):
-                raise ModelNotFound(f"{quote(model)} is not NAME, NAME:VERSION or a bundle's path")
+                forms = "NAME, NAME:VERSION or a bundle's path, such as models/NAME/1"
+                raise ModelNotFound(f"{quote(model)} is not {forms}")
         newest, live = self._known_versions(name)[-1], self.live(name)
         bundle = self.open(name, live.version if live else newest)
         note = f"Using {name}:{bundle.version}, the live version."
@@ -124,11 +129,14 @@ class Store:
     @contextmanager
     def stage(self, name: str) -> Iterator[Path]:
         """A hidden folder to build a bundle in. It is removed unless `publish` has taken it."""
-        folder = self.root / f".staging-{check_name(name)}-{uuid.uuid4().hex}"
+        folder = self.root / f"{_STAGING}{check_name(name)}-{uuid.uuid4().hex}"
         with self._writing(self.root):
             folder.mkdir(parents=True)
+        self._remove_abandoned()
         try:
-            yield folder
+            with _opened(folder) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
+                yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -150,6 +158,7 @@ class Store:
             if not (versions and unreadable):
                 self.write_live(name, live if live and versions else Live(version=version))
             staged.rename(self.path(name, version))
+            _flush(self.root / name)
         return self.open(name, version)
 
     @contextmanager
@@ -166,6 +175,15 @@ class Store:
         draft.write_text(live.model_dump_json(exclude_defaults=True) + "\n")
         _flush(draft)
         draft.replace(self.root / name / LIVE)
+        _flush(draft.parent)
+
+    def _remove_abandoned(self) -> None:
+        """What killed runs staged. The age covers a run whose lock this machine cannot see."""
+        for folder in self.root.glob(f"{_STAGING}*/"):
+            with suppress(OSError), _opened(folder) as descriptor:
+                if time.time() - os.fstat(descriptor).st_mtime > _ABANDONED_SECONDS:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
 
     @contextmanager
     def _writing(self, folder: Path) -> Iterator[None]:
@@ -177,7 +195,7 @@ class Store:
     def _known_versions(self, name: str) -> list[int]:
         if versions := self.versions(name):
             return versions
-        hint = nearest(name, self.names())
+        hint = nearest(name, self.names(), NAME_LIKENESS)
         raise ModelNotFound(f"there is no model {quote(name)} in {self.root}{hint}")
 
 
@@ -190,8 +208,15 @@ def _folders(parent: Path, pattern: re.Pattern[str]) -> list[str]:
 
 
 def _flush(path: Path) -> None:
+    with _opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    """A file's or a folder's descriptor."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)

@@ -57,7 +57,8 @@ def serve(settings: Settings, on_listening: Listening | None = None) -> None:
     def listening(http_port: int, grpc_port: int) -> None:
         scheme = "https" if settings.tls_cert else "http"
         rest, grpc = (ports.join(settings.host, port) for port in (http_port, grpc_port))
-        logs.log("serving", rest=f"{scheme}://{rest}", grpc=grpc, workers=count)
+        url = f"{scheme}://{rest}"
+        logs.log("serving", rest=url, grpc=grpc, console=f"{url}/console", workers=count)
         if not Store(settings.models).names():
             logs.log("no models yet", logging.WARNING, folder=str(settings.models))
         if on_listening:

@@ -13,11 +13,12 @@ from mlpserve.errors import (
     MlpserveError,
     ModelNotFound,
     Unavailable,
+    nearest,
     quote,
 )
 from mlpserve.model.placement import Workload
 from mlpserve.model.predictor import Predictor
-from mlpserve.model.store import VERSION, Store
+from mlpserve.model.store import NAME_LIKENESS, VERSION, Store
 from mlpserve.serving.batcher import Batcher
 from mlpserve.serving.listing import Listing, Stamp, choose_live, remember, scan, stamp
 from mlpserve.serving.logs import log, log_bug
@@ -25,7 +26,7 @@ from mlpserve.serving.metrics import Metrics
 from mlpserve.serving.settings import Settings
 
 TRANSPORTS = ("rest", "grpc")
-_RETRY_SECONDS = 60  # a refusal may have had a passing cause, such as a full GPU
+_RETRY_SECONDS = 60
 _KEEP_METRICS_SECONDS = 600
 
 
@@ -66,6 +67,7 @@ class Attempt:
     stamp: Stamp
     time: float
     refusal: MlpserveError | None
+    passing: bool  # the cause may end by itself, as with a full GPU or a failed read
 
 
 @dataclass
@@ -116,7 +118,8 @@ class Repository:
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:
-            raise ModelNotFound(f"there is no model {quote(name)}")
+            hint = nearest(name, self.entries, NAME_LIKENESS)
+            raise ModelNotFound(f"there is no model {quote(name)}{hint}")
         return self.entries[name]
 
     async def acquire(self, name: str, version: str) -> Served:
@@ -187,9 +190,7 @@ class Repository:
             current = stamps.get((name, version))
             if not current:
                 continue
-            overdue = isinstance(attempt.refusal, DeviceUnavailable) and (
-                time.monotonic() - attempt.time > _RETRY_SECONDS
-            )
+            overdue = attempt.passing and time.monotonic() - attempt.time > _RETRY_SECONDS
             if current != attempt.stamp or overdue:
                 await self._load(name, entry, version)
 
@@ -253,7 +254,7 @@ class Repository:
 
     def _open(self, name: str, version: int) -> tuple[Attempt, Predictor | None]:
         settings, files = self._settings, stamp(self._store.path(name, version))
-        predictor, refusal = None, None
+        predictor, refusal, passing = None, None, False
         try:
             bundle = self._store.open(name, version)
             predictor = Predictor(
@@ -261,10 +262,11 @@ class Repository:
             )
         except MlpserveError as error:
             refusal = type(error)(str(error))  # without the traceback, which holds the graph
+            passing = _may_pass(error)
         except Exception as error:
             log_bug(error)
             refusal = InvalidBundle(f"{name}:{version} could not be loaded: {error!r}")
-        return Attempt(files, time.monotonic(), refusal), predictor
+        return Attempt(files, time.monotonic(), refusal, passing), predictor
 
     def _evict(self) -> None:
         spares = [
@@ -281,3 +283,9 @@ class Repository:
         del entry.loaded[served.version], entry.attempts[int(served.version)]
         self._unloaded[served.name, served.version] = time.monotonic()
         log("unloaded", model=served.name, version=served.version)
+
+
+def _may_pass(refusal: MlpserveError) -> bool:
+    cause = refusal.__cause__
+    unread = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
+    return unread or isinstance(refusal, DeviceUnavailable)
