@@ -10,7 +10,7 @@ from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from mlpserve.serving.drift import MIN_ROWS, THRESHOLD
-from mlpserve.serving.service import _OUTCOMES
+from mlpserve.serving.service import OUTCOMES
 from tests import bundles
 from tests.deploy.tools import DEPLOY, read_yaml, services
 from tests.servers import eventually
@@ -57,7 +57,7 @@ def faults(query, text, series):
     """The metrics, labels and label values that `query` and `text` name, but no series has."""
     found = []
     # Failures are counted only once they happen, and some take a broken model or an overload.
-    outcomes = {*_OUTCOMES.values(), "error"}
+    outcomes = {*OUTCOMES.values(), "error"}
 
     def labels(node):
         """The labels of the node's result."""

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -272,3 +273,30 @@ def test_unary_grpc_calls_in_flight_share_batches(server):
         answers = [answer_of(call.result()).outputs["prediction"] for call in calls]
     assert answers == [[speed + 2] for speed in range(64)]
     assert server.metric("batch_rows_count") - before < 32
+
+
+def test_a_client_that_reads_a_large_reply_slowly_gets_all_of_it(models):
+    request = post(PREDICT, json.dumps({"instances": [[1 / 3, 1, 0]] * 250_000}).encode())
+    with Server(models, client_timeout=0.3) as server, socket.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1000)  # keeps buffers small
+        client.connect(("127.0.0.1", server.http_port))
+        client.sendall(request)
+        received = bytearray()
+        while not received.endswith(b"]}"):
+            part = client.recv(65_536)
+            assert part
+            received += part
+            time.sleep(0.02)
+
+
+def test_grpc_clients_can_retry_a_refusal(server):
+    """A status that follows headers or a message commits the call, and is never retried."""
+    policy = {"maxAttempts": 3, "initialBackoff": "0.01s", "maxBackoff": "0.01s"}
+    policy |= {"backoffMultiplier": 1, "retryableStatusCodes": ["NOT_FOUND"]}
+    config = json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": policy}]})
+    before = server.metric("requests_total", outcome="not_found")
+    with grpc.insecure_channel(server.grpc, [("grpc.service_config", config)]) as channel:
+        call = unary(channel, "ModelInfer").future(infer_request("absent", [ROW]))
+        assert call.code().name == "NOT_FOUND"
+    assert server.metric("requests_total", outcome="not_found") == before + 3

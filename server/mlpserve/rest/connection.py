@@ -19,7 +19,7 @@ from mlpserve.serving.service import Service
 from mlpserve.serving.settings import MAX_HEADER_BYTES
 
 _MAX_HELD_BYTES = SMALL_BYTES + MAX_HEADER_BYTES
-_SLOWEST_BYTES_A_SECOND = 100_000  # an upload at this rate never times out
+_SLOWEST_BYTES_A_SECOND = 100_000  # a client at this rate never times out
 _LAST_CALL_SECONDS = 0.25  # at shutdown, for a request that is already on the wire
 _NOT_HTTP = "the request is not valid HTTP/1.1"
 
@@ -45,7 +45,7 @@ class Connection(HttpToolsProtocol):
         self.closing = False  # the next reply is the last
         self.since = monotonic()  # when the client's present turn began
         self._in_message = False  # uvicorn's parser is part-way through a request
-        self._framing_bytes = self._body_bytes = 0
+        self._framing_bytes = self._body_bytes = self._unsent_bytes = 0
         self._watch: asyncio.TimerHandle | None = None
 
     @property
@@ -129,9 +129,13 @@ class Connection(HttpToolsProtocol):
             self.write((status, JSON, orjson.dumps({"error": message})))
 
     def _check_time(self) -> None:
+        before, self._unsent_bytes = self._unsent_bytes, self.transport.get_write_buffer_size()
+        if 0 < self._unsent_bytes < before:  # reading earns time, as sending does
+            earned = (before - self._unsent_bytes) / _SLOWEST_BYTES_A_SECOND
+            self.since = min(self.since + earned, monotonic())
         settings, waited = self.service.settings, monotonic() - self.since
         uploaded = min(self._body_bytes, settings.max_request_bytes)
-        if self.transport.get_write_buffer_size() or self.transport.is_closing():
+        if self._unsent_bytes or self.transport.is_closing():
             if waited > settings.client_timeout:
                 return self.transport.abort()
         elif self.free:

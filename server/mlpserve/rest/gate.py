@@ -48,17 +48,18 @@ class Gate:
                 service.intake.check(routes.whole_number(headers, b"content-length"))
                 with Body(service.intake, headers.get(b"content-encoding", b"")) as body:
                     payload = await _read(body, receive)
-                    call.restart(timeout)
-                    name, version, _ = route
-                    if slow := service.submit(call, name, version, decode, payload, len(payload)):
-                        await slow
-                    del payload
+                call.restart(timeout)
+                name, version, _ = route
+                if slow := service.submit(call, name, version, decode, payload, len(payload)):
+                    await slow
+                del payload
             except MlpserveError as error:
                 call.fail(error)
             await wait_unless_gone(call, answer, receive)
             return await answer
         except MlpserveError as error:
-            return error_reply(error, call.id)
+            # The traceback holds this frame, which holds the error: a cycle, with the rows in it.
+            return error_reply(error.with_traceback(None), call.id)
 
 
 async def _read(body: Body, receive: Receive) -> bytes:

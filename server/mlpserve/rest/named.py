@@ -5,13 +5,15 @@ from typing import Any
 
 import orjson
 
-from mlpserve.errors import InvalidInput, quote
+from mlpserve.errors import InvalidInput, TooLarge, quote
 from mlpserve.prediction import Prediction
 from mlpserve.rest.messages import JSON, Reply, parse
 from mlpserve.serving.repository import Served
 from mlpserve.serving.service import Decoded
 from mlpserve.tensors import MATRIX
 from mlpserve.validator import Rows, Validator
+
+_MAX_REPEATED_VALUES = 1_000_000
 
 
 def decode_predict(body: bytes, served: Served) -> Decoded:
@@ -33,6 +35,8 @@ def decode_regress(body: bytes, served: Served) -> Decoded:
     if type(examples) is not list or any(type(one) is not dict for one in [*examples, context]):
         raise InvalidInput('"examples" must be a list of objects, and "context" an object')
     served.validator.check_count(len(examples))
+    if len(examples) * len(context) > _MAX_REPEATED_VALUES:
+        raise TooLarge(f'"context" would be repeated to over {_MAX_REPEATED_VALUES:,} values')
     served.validator.check_names(context.keys() | examples[0].keys())
     for row, example in enumerate(examples):
         if shared := example.keys() & context.keys():

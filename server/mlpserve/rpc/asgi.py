@@ -21,12 +21,8 @@ from mlpserve.serving.service import Call, wait_unless_gone
 _PREFIX = 5  # a flag for compression, then the message's length in 4 bytes
 _UNITS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _TIMEOUT = re.compile(rb"([0-9]{1,8})([HMSmun])")
-_START = {
-    "type": "http.response.start",
-    "status": 200,
-    "headers": [(b"content-type", b"application/grpc")],
-    "trailers": True,
-}
+_GRPC = (b"content-type", b"application/grpc")
+_START = {"type": "http.response.start", "status": 200, "headers": [_GRPC], "trailers": True}
 _END = {"type": "http.response.body", "body": b""}
 _OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
 
@@ -77,9 +73,9 @@ class RpcApp:
                 payload = await self._only_message(context, receive, event)
             reply = await handle(payload, context)
         except MlpserveError as error:
-            await send(_START)
-            await send(_END)
-            return await send(_failure(error))
+            # All in one frame: clients do not retry a call whose headers came before its status.
+            await send(_START | {"headers": [_GRPC, *_failure(error)], "trailers": False})
+            return await send(_END)
         await send(_START)
         await send({"type": "http.response.body", "body": _frame(reply)})
         return await send(_OK)
@@ -95,7 +91,7 @@ class RpcApp:
                     body = _frame(reply)
                     await send({"type": "http.response.body", "body": body, "more_body": True})
         except MlpserveError as error:
-            trailers = _failure(error)
+            trailers = {"type": "http.response.trailers", "headers": _failure(error)}
         await send(_END)
         await send(trailers)
 
@@ -152,7 +148,7 @@ def _frame(message: bytes) -> bytes:
     return len(message).to_bytes(_PREFIX) + message
 
 
-def _failure(error: MlpserveError) -> dict[str, Any]:
+def _failure(error: MlpserveError) -> list[tuple[bytes, bytes]]:
     code, message, trailers = status_of(error)
     headers = [
         (b"grpc-status", b"%d" % code.value[0]),
@@ -161,4 +157,4 @@ def _failure(error: MlpserveError) -> dict[str, Any]:
     for key, value in trailers:
         encoded = value.encode() if isinstance(value, str) else base64.b64encode(value)
         headers.append((key.encode(), encoded))
-    return {"type": "http.response.trailers", "headers": headers}
+    return headers

@@ -63,7 +63,8 @@ def _unary(handle: Unary, gathering: Gathering | None) -> Any:
         try:
             return await handle(payload, _Context(call))
         except MlpserveError as error:
-            await _abort(call, error)
+            del payload  # grpcio keeps these frames in a cycle, until the collector runs
+            await _abort(call, error.with_traceback(None))
 
     return grpc.unary_unary_rpc_method_handler(method)
 
@@ -81,5 +82,6 @@ def _stream(handle: Stream) -> Any:
 
 
 async def _abort(call: _Servicing, error: MlpserveError) -> NoReturn:
+    """With `set_code`, headers and a message would go first, and no client would retry."""
     code, message, trailers = status_of(error)
     await call.abort(code, message, tuple(trailers))

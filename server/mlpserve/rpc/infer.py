@@ -59,7 +59,8 @@ def decode(request: ModelInferRequest, served: Served) -> Decoded:
 
 
 def _header(request: ModelInferRequest, outputs: tuple[str, ...]) -> _Header:
-    for part in (*request.inputs, *request.outputs):
+    parts: list[Any] = [*request.inputs, *request.outputs]
+    for part in parts:
         if part.parameters:
             _timeout(part.parameters)
     return _Header(

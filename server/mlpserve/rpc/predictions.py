@@ -30,7 +30,10 @@ class Predictions:
             await slow
         if call.may_wait:
             await context.watch(call, answer)
-        return await answer
+        try:
+            return await answer
+        finally:
+            del answer, call  # an error holds this frame, so these would make a cycle
 
     async def stream(
         self, payloads: AsyncIterator[bytes], context: Context

@@ -28,7 +28,7 @@ Trailers = list[tuple[str, str | bytes]]
 def status_of(error: errors.MlpserveError) -> tuple[StatusCode, str, Trailers]:
     trailers: Trailers = [(ERROR_KEY, type(error).__name__)]
     details = [*error.details]
-    while len(encoded := orjson.dumps(details)) > _MAX_DETAILS_BYTES:
+    while details and len(encoded := orjson.dumps(details)) > _MAX_DETAILS_BYTES:
         details.pop()
     if details:
         trailers.append((DETAILS_KEY, encoded))

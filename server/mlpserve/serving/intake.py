@@ -1,6 +1,8 @@
 """Bounds on the bytes that requests bring in, before any of them is parsed."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mlpserve.errors import InvalidInput, Overloaded, TooLarge, Unsupported, quote
 
@@ -28,6 +30,14 @@ class Intake:
         if more > 0 and self._held + more > _LARGE_AT_ONCE * self.limit:
             raise Overloaded("too many large requests are under way; try again shortly")
         self._held += more
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        self.grow(0, size)
+        try:
+            yield
+        finally:
+            self.grow(size, 0)
 
 
 class Body:

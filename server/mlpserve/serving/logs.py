@@ -1,17 +1,18 @@
 """Structured logs on standard error. They never hold a feature's value."""
 
 import logging
+import random
 import re
 import sys
 import time
 import traceback
-import uuid
 from datetime import UTC, datetime
 
 import orjson
 
 _logger = logging.getLogger("mlpserve")
 _FAILURES_A_SECOND = 20
+_SAFE_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
 
 
 def configure(form: str) -> None:
@@ -32,7 +33,7 @@ def log_bug(error: BaseException) -> None:
 
 def request_id(sent: str | None) -> str:
     """The caller's id if it is safe to repeat in a header and a log, else a new one."""
-    return sent if sent and re.fullmatch(r"[\w.:=/+-]{1,128}", sent, re.ASCII) else uuid.uuid4().hex
+    return sent if sent and _SAFE_ID.fullmatch(sent) else f"{random.getrandbits(128):032x}"
 
 
 class FailureLog:
@@ -41,13 +42,15 @@ class FailureLog:
     def __init__(self) -> None:
         self._second = self._seen = self._skipped = 0
 
-    def write(self, level: int, **fields: object) -> None:
+    def has_room(self) -> bool:
+        """Count a failure, and say whether to `write` it."""
         second = int(time.monotonic())
         self._seen = self._seen + 1 if second == self._second else 1
         self._second = second
-        if self._seen > _FAILURES_A_SECOND:
-            self._skipped += 1
-            return
+        self._skipped += self._seen > _FAILURES_A_SECOND
+        return self._seen <= _FAILURES_A_SECOND
+
+    def write(self, level: int, **fields: object) -> None:
         if self._skipped:
             fields["failures_not_logged"], self._skipped = self._skipped, 0
         log("request", level, **fields)

@@ -31,7 +31,7 @@ _INLINE_BYTES = 1 << 19
 # A larger one takes as long to decode as many small requests take to answer.
 LARGE_BYTES = 1 << 14
 
-_OUTCOMES: dict[type[Exception], str] = {
+OUTCOMES: dict[type[Exception], str] = {
     errors.InvalidInput: "invalid",
     errors.Unsupported: "invalid",
     errors.Unauthenticated: "unauthenticated",
@@ -106,18 +106,21 @@ class Call:
         if not isinstance(error, errors.MlpserveError):
             logs.log_bug(error)
             error = errors.MlpserveError("the server failed; its log says where")
-        outcome = _OUTCOMES.get(type(error), "error")
-        fields = self._describe(outcome)
-        labels = (fields["model"], fields["version"], self.transport, outcome)
-        self.service.metrics.series("requests", *labels)[0] += 1
-        self.service.failures.write(logging.ERROR if outcome == "error" else logging.INFO, **fields)
+        # Their frames hold this call and its payload, in a cycle that could last for minutes.
+        error.__traceback__ = error.__context__ = None
+        service, outcome = self.service, OUTCOMES.get(type(error), "error")
+        labels = (self.served.name, self.served.version) if self.served else ("", "")
+        service.metrics.series("requests", *labels, self.transport, outcome)[0] += 1
+        self.id = logs.request_id(self.id)
+        if service.failures.has_room():
+            level = logging.ERROR if outcome == "error" else logging.INFO
+            service.failures.write(level, **self._describe(outcome))
         if not self.abandoned():
             self.caller.set_exception(error)
 
     def _describe(self, outcome: str) -> dict[str, Any]:
-        self.id = logs.request_id(self.id)
         return {
-            "request_id": self.id,
+            "request_id": logs.request_id(self.id),
             "model": self.served.name if self.served else "",
             "version": self.served.version if self.served else "",
             "transport": self.transport,
@@ -186,8 +189,10 @@ class Service:
 
         async def slowly() -> None:
             try:
-                call.served = found = served or await self.repository.acquire(name, version)
-                decoded = await self._decode_in_turn(found, decode, payload, size)
+                call.served = served
+                with self.intake.holding(size):
+                    call.served = found = served or await self.repository.acquire(name, version)
+                    decoded = await self._decode_in_turn(found, decode, payload, size)
             except Exception as error:
                 call.fail(error)
             else:

@@ -1,0 +1,74 @@
+"""Large requests that fail, or that arrive together, must not add up in memory."""
+
+import asyncio
+import json
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+from mlpserve.errors import Overloaded
+from mlpserve.rpc.predictions import Predictions
+from mlpserve.serving.access import Keys
+from mlpserve.serving.service import Service
+from mlpserve.serving.settings import Settings
+from mlpserve_proto import inference_pb2 as pb
+from tests.dialects import channel_to, unary
+from tests.servers import Server
+
+ROWS = 100_000
+BAD = np.full((ROWS, 3), -1.0).tobytes()  # 2.4 MB, below the limit of "speed"
+TENSOR = {"name": "features", "datatype": "FP64", "shape": [ROWS, 3]}
+
+
+@pytest.fixture(scope="module")
+def fresh(models, frontend):
+    with Server(models, frontend=frontend) as running:
+        yield running
+        assert not running.events("internal error")
+
+
+@pytest.mark.parametrize("transport", ["rest", "grpc"])
+@pytest.mark.parametrize("model", ["numeric", "absent"])
+def test_a_refused_request_is_freed_without_the_collector(fresh, transport, model):
+    tensor = TENSOR | {"parameters": {"binary_data_size": len(BAD)}}
+    head = json.dumps({"inputs": [tensor]}).encode()
+    length = {"inference-header-content-length": str(len(head))}
+    request = pb.ModelInferRequest(model_name=model, inputs=[TENSOR], raw_input_contents=[BAD])
+    process, sizes = psutil.Process(fresh.process.pid), []
+    with channel_to(fresh) as channel:
+        for _ in range(45):
+            if transport == "rest":
+                reply = fresh.request("POST", f"/v2/models/{model}/infer", length, body=head + BAD)
+                assert reply.status in (400, 404)
+            else:
+                code = unary(channel, "ModelInfer").future(request).code()
+                assert code.name in ("INVALID_ARGUMENT", "NOT_FOUND")
+            sizes.append(process.memory_info().rss)
+    assert max(sizes) - sizes[4] < 30 * 2**20
+
+
+def test_large_grpc_requests_that_wait_to_be_decoded_are_bounded(models):
+    tensor = TENSOR | {"shape": [40_000, 3]}
+    data = np.ones((40_000, 3)).tobytes()
+    request = pb.ModelInferRequest(model_name="numeric", inputs=[tensor], raw_input_contents=[data])
+
+    async def send_together():
+        service = Service(Settings(models=models, max_request_mb=1), Keys([]))
+        await service.repository.start()
+        predictions = Predictions(service, asyncio.Event())
+        context = SimpleNamespace(timeout=lambda: math.inf, watch=lambda *_: asyncio.sleep(0))
+        calls = [predictions.unary(request.SerializeToString(), context) for _ in range(8)]
+        outcomes = await asyncio.gather(*calls, return_exceptions=True)
+        assert [*map(type, outcomes)] == [bytes] * 6 + [Overloaded] * 2
+        assert await predictions.unary(request.SerializeToString(), context) == outcomes[0]
+
+    asyncio.run(send_together())
+
+
+def test_a_small_body_cannot_repeat_its_context_into_a_huge_one(fresh):
+    context = {"speed": 1, "density": 1, "angle": 0, "id": 1, "power": 1}
+    body = {"context": context, "examples": [{}] * 200_001}
+    assert fresh.request("POST", "/v1/models/numeric:regress", json=body).status == 413
