@@ -1,6 +1,8 @@
 """The batcher, stepped by hand: a fake clock and loop around a real model."""
 
+import gc
 import queue
+import weakref
 
 import numpy as np
 import pytest
@@ -224,3 +226,18 @@ def test_a_model_that_returns_the_wrong_count_of_rows_is_a_fault(tmp_path):
     rig.drain()
     assert isinstance(job.outcome, ModelFault)
     assert str(job.outcome) == "the model returned 1,024 values for 1,030 rows"
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("rows", [2, 20])
+def test_an_answered_request_is_freed_without_the_collector(bundle, threaded, rows):
+    rig = Rig(bundle, threaded=threaded, max_batch_rows=8)
+    gc.disable()
+    try:
+        job = weakref.ref(rig.submit(*[4] * rows))
+        rig.drain()
+        rig.jobs.clear()
+        rig.predictor.engine.thread.shutdown()
+        assert job() is None
+    finally:
+        gc.enable()

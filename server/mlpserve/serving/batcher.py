@@ -167,8 +167,10 @@ class Batcher:
     def _hand_over(self, batch: _Batch) -> None:
         self._on_thread = True
         running = self._predictor.engine.thread.submit(self._compute, batch)
-        collect = partial(self._collect, batch, running)
-        running.add_done_callback(lambda _: self._loop.call_soon_threadsafe(collect))
+        # A future keeps its callbacks, so one that named `running` would hold the batch in a cycle.
+        running.add_done_callback(
+            lambda done: self._loop.call_soon_threadsafe(partial(self._collect, batch, done))
+        )
 
     def _collect(self, batch: _Batch, running: Future[_Result]) -> None:
         self._on_thread = False
