@@ -32,7 +32,7 @@ def ask(trained, *rows):
 
 
 def fit(dataset, deadline=np.inf, **keys):
-    """A model without a bundle: its outputs for the test rows, and how it was fitted."""
+    """A model without a bundle: its outputs for the test rows, and its fit."""
     fitted = ensemble.train_ensemble(dataset, Recipe(**{"preset": "fast"} | keys), deadline, None)
     found = fitted.model(dataset.test.features)
     return {name: np.asarray(values)[:, 0] for name, values in found.items()}, fitted
@@ -149,6 +149,18 @@ def test_it_predicts_the_mean_of_skewed_noise():
     dataset = dataset_of(x, x[:, 0] + 10 * (random.random(3000) < 0.08))
     found, _ = fit(dataset, preset="default")
     assert found["prediction"].mean() == pytest.approx(dataset.train.target.mean(), abs=0.15)
+
+
+def test_a_null_that_training_never_saw_gets_a_wide_interval():
+    random = np.random.default_rng(0)
+    x = random.uniform(size=(4000, 2))
+    y = 10 * x[:, 0] + x[:, 1] + 0.1 * random.normal(size=4000)
+    x[3500:, 0] = np.nan
+    dataset = dataset_of(x, y, [Number(name="a", nullable=True), Number(name="b")])
+    found, _ = fit(dataset)
+    inside = (found["lower"] <= dataset.test.target) & (dataset.test.target <= found["upper"])
+    assert inside[500:].mean() > 0.7
+    assert np.mean((found["upper"] - found["lower"])[:500]) < 0.6
 
 
 def test_a_few_useful_features_are_found_among_500():

@@ -13,6 +13,7 @@ from mlpserve_training.data.split import folds
 from mlpserve_training.dataset import Dataset
 from mlpserve_training.encoding import Floats
 from mlpserve_training.fitted import Fitted, require_finite
+from mlpserve_training.gaps import blanked_copies
 from mlpserve_training.intervals import PARTS, Calibration, with_reaches
 from mlpserve_training.loop import MAX_HELD_ROWS, Fold, Loss, Plan, Progress, fit
 from mlpserve_training.members import Members, Signals
@@ -32,10 +33,11 @@ def train_ensemble(
     dataset: Dataset, recipe: Recipe, deadline: float, progress: Progress | None
 ) -> Fitted:
     train, schema = dataset.train, dataset.schema
-    features = schema.graph_input(train.features)
+    sources, copies = blanked_copies(dataset, recipe.seed)
+    features = schema.graph_input(np.vstack([train.features, copies]))
     signals, scale = Signals(dataset, features), TargetScale.of(train.target, recipe.preprocessing)
     inputs: Floats = np.asarray(signals(features))
-    target = scale.apply(train.target)
+    target = scale.apply(np.concatenate([train.target, train.target[sources]]))
     chosen = size(
         len(train), len(signals.numbers) + len(signals.categories), recipe.preset or "default"
     )
@@ -43,7 +45,12 @@ def train_ensemble(
     styles = [style for style in chosen.styles.values() for _ in pairs]
     members = Members(signals, inputs, chosen.design, styles, recipe.seed)
     plan = _plan(chosen, styles, recipe, deadline, members.curves.ramps)
-    result = fit(members, inputs, target, pairs * len(chosen.styles), plan, progress)
+    # A copy is fitted on where its source is, and is never held back.
+    with_copies = [
+        (np.concatenate([rows, len(train) + np.flatnonzero(np.isin(sources, rows))]), held)
+        for rows, held in pairs
+    ]
+    result = fit(members, inputs, target, with_copies * len(chosen.styles), plan, progress)
     require_finite(result, "try a recipe with a [network] of your own")
 
     held_rows = result.held_rows[: len(pairs)]

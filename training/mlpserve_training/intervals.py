@@ -17,7 +17,7 @@ from mlpserve_training.encoding import Floats
 from mlpserve_training.loop import Loss
 
 # As `p = softplus(p) - softplus(-p)`, one activation then serves the prediction and its reaches.
-PARTS = np.float32([[1, -1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+PARTS = np.array([[1, -1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], np.float32)
 
 # Candidates for a constant part of each reach, as multiples of the mean reach.
 _FLOORS = (0.02, 0.1, 0.3, 1.0, 3.0)
@@ -58,6 +58,8 @@ class Calibration:
         scored, least = [], 1e-6 * float(np.abs(target).max())
         for floor in np.multiply(_FLOORS, reaches.mean()):
             factor = np.partition(np.abs(error) / (facing + floor), rank)[rank]
+            if scored and factor < 1:  # it would narrow rare rows that are rightly wide
+                break
             missed = np.maximum(np.abs(error) - factor * (facing + floor), 0).mean()
             score = factor * (reaches.mean() + floor) + missed / (1 - coverage)
             scored.append((score, float(factor), float(factor * floor) + least))
@@ -65,6 +67,8 @@ class Calibration:
 
     def ends(self, parts: Any) -> Any:
         """`outputs @ PARTS` to `[rows, 3]`: prediction, lower and upper."""
-        mix = np.float32([[1, 1, 1], [-1, -1, -1], [0, -self.factor, 0], [0, 0, self.factor]])
-        floors = np.float32([0, -self.floor, self.floor])
+        mix = np.array(
+            [[1, 1, 1], [-1, -1, -1], [0, -self.factor, 0], [0, 0, self.factor]], np.float32
+        )
+        floors = np.array([0, -self.floor, self.floor], np.float32)
         return dense(keras.ops.softplus(parts), mix, floors, "linear", "interval")

@@ -101,7 +101,7 @@ def fit(
     validates = all(map(len, held_rows))
     state = _State(stack, inputs, target, _padded(held_rows), plan)
     members = len(stack.weights[0].start)
-    rates = np.broadcast_to(np.float32(plan.rates), members).copy()
+    rates = np.broadcast_to(np.array(plan.rates, np.float32), members).copy()
     best, kept = np.full(members, np.inf), np.zeros(members, dtype=np.int64)
     best_epoch, diverged = kept.copy(), np.zeros(members, dtype=bool)
     history, done, hurried = [], 0.0, False

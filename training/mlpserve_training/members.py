@@ -92,7 +92,7 @@ class Members:
                 Weight(np.zeros((len(styles), 1, units), np.float32), decay=0),
             ]
         # A reach is the logarithm of a small width, so it has further to go than the prediction.
-        rates, decays = np.float32([[1, _REACH_RATE, _REACH_RATE], [1, 0.1, 0.1]])
+        rates, decays = np.array([[1, _REACH_RATE, _REACH_RATE], [1, 0.1, 0.1]], np.float32)
         self.weights += [
             Weight(
                 np.zeros((len(styles), self._sizes[-2], 3), np.float32),
@@ -116,7 +116,7 @@ class Members:
         """
         gates, amounts, *layers = (weight[shares > 0] for weight in weights)
         values = self.curves.rebuild(gates, amounts, signals)
-        last = np.float32(shares[shares > 0, None, None]) * head
+        last = shares[shares > 0, None, None].astype(np.float32) * head
         kernels, biases = [*layers[:-2:2], layers[-2] @ last], [*layers[1:-2:2], layers[-1] @ last]
         owed = np.zeros((len(amounts), 1, self.curves.width), np.float32)
         for at, (kernel, bias) in enumerate(zip(kernels, biases, strict=True), 1):
