@@ -1,13 +1,16 @@
 """The default model, from table to bundle."""
 
+import shlex
 import time
 
 import numpy as np
 import onnx
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
 import mlpserve
+from mlpserve.cli import build
 from mlpserve.model.bundle import Bundle
 from mlpserve.model.predictor import Predictor
 from mlpserve.schema import Category, Number
@@ -19,6 +22,7 @@ from mlpserve_training.intervals import Calibration
 from mlpserve_training.members import Members, Signals
 from mlpserve_training.recipe import Limits, Recipe
 from mlpserve_training.sizing import size
+from tests import docs
 from tests.training.datasets import dataset_of
 
 ON_CUDA = {"Add", "Cast", "Clip", "Concat", "Gather", "IsNaN", "MatMul", "Max", "Mul", "Sub"}
@@ -130,6 +134,27 @@ def test_offsets_gaps_bounds_and_rules(awkward, tmp_path):
     prediction, lower, upper = values[:, ~ruled]
     assert np.all((lower < prediction) & (prediction < upper))
     assert np.std(prediction - awkward["y"].to_numpy()[~ruled]) < 0.4
+
+
+def test_intervals_that_fall_short_on_later_rows_draw_a_caution(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=500)
+    frame = pl.DataFrame({"x": x, "y": x + random.normal(0, np.repeat([0.1, 1], [400, 100]))})
+    trained = mlpserve.train(frame, "y", split="ordered", preset="fast", models=tmp_path)
+    covered = trained.metrics["intervals"]["coverage"]
+    assert f"The 90% intervals held only {covered:.1%} of 100 test rows." in trained.cautions
+
+
+def test_the_examples_of_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_wind_table(tmp_path / "turbines.csv", rows=200)
+    _, *arguments = shlex.split(docs.example("docs/training.md", "Train a model", "sh"))
+    shown = CliRunner().invoke(build(["train"]), arguments, catch_exceptions=False).stdout
+    assert shown.endswith("which is live. To serve it: mlpserve serve\n")
+    names = {}
+    exec(docs.example("docs/training.md", "Train a model", "python"), names)
+    assert names["trained"].version == "2"
+    assert names["trained"].metrics["intervals"]["nominal"] == 0.8
 
 
 def test_many_levels_and_a_skewed_target():

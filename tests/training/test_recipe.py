@@ -85,6 +85,13 @@ def test_options_override_values_and_add_to_lists():
     assert recipe["data"]["drop"] == ["a"]
 
 
+def test_an_option_changes_the_role_that_a_stored_recipe_gave_a_column(frame):
+    frame = frame.with_columns(code=pl.Series([1, 2, 3, 4] * 15))
+    stored = tomllib.loads(to_toml(plan(frame, target="y").recipe))
+    changed = plan(frame, stored, categories=["Code"], drop=["site"]).dataset.schema
+    assert [(f.name, f.kind) for f in changed.features] == [("x", "number"), ("code", "category")]
+
+
 def test_the_name_comes_from_the_table(tmp_path, frame):
     frame.write_csv(tmp_path / "Sales (2026).csv")
     assert plan(tmp_path / "Sales (2026).csv", target="y").name == "Sales-2026"

@@ -20,6 +20,11 @@ RecipeSource = str | PathLike[str] | Mapping[str, Any] | None
 
 _TOP_OPTIONS = ("name", "seed", "preset", "time_limit")
 _TEST_CHOICES = ("test_fraction", "test_table", "test_rows")
+_ROLE_CLASHES = {
+    "drop": {"numbers", "categories", "features", "calendar", "angles", "units"},
+    "numbers": {"drop", "categories", "calendar"},
+    "categories": {"drop", "numbers", "calendar", "angles", "units"},
+}
 _ORDERINGS = ("above", "below", "at_least", "at_most")
 
 
@@ -46,6 +51,7 @@ def gather_keys(recipe: RecipeSource, options: Mapping[str, Any]) -> tuple[dict[
         data = dict(data)
         if given.keys() & _TEST_CHOICES:
             data = {key: value for key, value in data.items() if key not in _TEST_CHOICES}
+        _release(data, given)
         for key, value in given.items():
             field = DataRecipe.model_fields.get(key)
             if field and field.default == () and key != "columns":  # lists add up
@@ -91,6 +97,21 @@ def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Job:
     if recipe.network is None:
         resolved["preset"] = recipe.preset or "default"
     return Job(name, recipe.model_copy(update=resolved), dataset)
+
+
+def _release(data: dict[str, Any], given: Mapping[str, Any]) -> None:
+    """Take each column that an option gives a role out of the role that the recipe gave it."""
+
+    def folded(name: Any) -> str:
+        return str(name).strip().casefold()
+
+    for role, clashes in _ROLE_CLASHES.items():
+        moved = {*map(folded, _listed(given.get(role, ())))}
+        for key in clashes & data.keys():
+            if isinstance(data[key], Mapping):
+                data[key] = {n: value for n, value in data[key].items() if folded(n) not in moved}
+            else:
+                data[key] = [name for name in _listed(data[key]) if folded(name) not in moved]
 
 
 def _listed(value: Any) -> list[Any]:

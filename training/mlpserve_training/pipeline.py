@@ -25,7 +25,8 @@ from mlpserve_training.fitted import Fitted
 from mlpserve_training.job import Job
 from mlpserve_training.loop import Progress
 from mlpserve_training.recipe_file import RECIPE, to_toml
-from mlpserve_training.report import Findings, write_report
+from mlpserve_training.report import Findings, measures, write_report
+from mlpserve_training.report.intervals import shortfall
 from mlpserve_training.result import Trained
 from mlpserve_training.single import train_network
 
@@ -60,8 +61,9 @@ def run(job: Job, store: Store, promote: bool = False, progress: Progress | None
             cautions.append("The time limit cut training short, so another run may differ.")
         intervals = "lower" in fitted.model.output
         metrics: dict[str, Any] = scored | {"baselines": {b.name: b.scores for b in baselines}}
+        short = None
         if intervals:
-            metrics["intervals"] = _coverage(job, predict)
+            metrics["intervals"], short = _coverage(job, predict)
         findings = Findings(
             job.name,
             dataset,
@@ -89,6 +91,8 @@ def run(job: Job, store: Store, promote: bool = False, progress: Progress | None
         bundle = store.publish(folder, job.name)
     live, breaks = _go_live(store, bundle, promote)
     losing = [judged.sentence] if judged.outcome == "loses" else []
+    if losing and recipe.preset == "fast":
+        losing.append("The fast preset gives up accuracy; try --preset default.")
     return Trained(
         name=job.name,
         version=bundle.version,
@@ -97,7 +101,7 @@ def run(job: Job, store: Store, promote: bool = False, progress: Progress | None
         features=schema.features,
         metrics=metrics,
         verdict=judged.sentence,
-        cautions=(*dataset.cautions, *cautions, *losing),
+        cautions=(*dataset.cautions, *cautions, *losing, *filter(None, [short])),
         live=live,
         breaks=breaks,
     )
@@ -134,15 +138,13 @@ def _score(
     return scored, fit_baselines(dataset, train, test, job.recipe.seed)
 
 
-def _coverage(job: Job, predict: Predict) -> dict[str, float | None]:
-    """What the intervals aim at and, on the test rows, what they cover and their mean width."""
-    test = job.dataset.test
-    found: dict[str, float | None] = {"nominal": job.recipe.serving.coverage}
+def _coverage(job: Job, predict: Predict) -> tuple[dict[str, float | None], str | None]:
+    """The intervals' aim, their coverage and mean width on the test rows, and any caution."""
+    test, aim = job.dataset.test, job.recipe.serving.coverage
     if not len(test):
-        return found | {"coverage": None, "width": None}
-    _, lower, upper = predict(test.features)
-    inside = (lower <= test.target) & (test.target <= upper)
-    return found | {"coverage": float(inside.mean()), "width": float((upper - lower).mean())}
+        return {"nominal": aim, "coverage": None, "width": None}, None
+    found = measures.overall(measures.Answers("test", test, predict(test.features)))
+    return {"nominal": aim, "coverage": found.share, "width": found.width}, shortfall(found, aim)
 
 
 def _provenance(job: Job, fitted: Fitted, seconds: float) -> dict[str, Any]:

@@ -28,9 +28,12 @@ def say(line: str, *, stderr: bool = False) -> None:
     console(stderr=stderr).print(_inert(line))
 
 
+def models_option(store: Store) -> str:
+    return "" if store.root == DEFAULT_MODELS else f" --models {shlex.quote(str(store.root))}"
+
+
 def promote_command(store: Store, name: str, version: int | str) -> str:
-    folder = "" if store.root == DEFAULT_MODELS else f" --models {shlex.quote(str(store.root))}"
-    return f"mlpserve models promote {name} {version}{folder}"
+    return f"mlpserve models promote {name} {version}{models_option(store)}"
 
 
 def live_record(name: str, live: Live | None) -> dict[str, Any]:
@@ -76,6 +79,7 @@ def bundle_record(bundle: Bundle) -> dict[str, Any]:
 def print_listings(store: Store, listings: Sequence[Listing]) -> None:
     if not listings:
         say(f"There are no models in {store.root}. `mlpserve train` makes one.")
+        say("--models names the folder that holds each model's folder.")
         return
     rows = [_row(listing, entry) for listing in listings for entry in listing.entries]
     _print_table(("model", "state", "created (UTC)", "scored on", *_SCORES.values()), rows)

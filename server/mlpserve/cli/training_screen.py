@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from mlpserve.cli.common import console
 from mlpserve.cli.describing import _print_table as print_table
-from mlpserve.cli.describing import promote_command, say
+from mlpserve.cli.describing import models_option, promote_command, say
 from mlpserve.model.bundle import REPORT
 from mlpserve.model.store import Store
 from mlpserve_training.dataset import Decision
@@ -80,7 +80,8 @@ def print_result(trained: Trained, store: Store, promote: bool) -> None:
     published = f"Published {trained.name}:{trained.version}"
     command = promote_command(store, trained.name, trained.version)
     if trained.live:
-        say(f"{published}, which is live.")
+        serve = f"mlpserve serve{models_option(store)}"
+        say(f"{published}, which is live. To serve it: {serve}")
     elif trained.breaks:
         more = "; ..." if len(trained.breaks) > _SHOWN_BREAKS else ""
         outcome = "but did not promote it" if promote else "which is not live"

@@ -48,8 +48,13 @@ def account(findings: Findings, answers: Answers, origin: str) -> Account | None
         )
     periods = measures.by_period(answers) if origin == "ordered" else []
     tables = tuple(table for table in (("Prediction", bands), ("Period", periods)) if table[1])
-    caution = f"The {aim * 100:g}% intervals held only {held}." if _is_short(overall, aim) else None
-    return Account(sentences, overall, tables, caution)
+    return Account(sentences, overall, tables, shortfall(overall, aim))
+
+
+def shortfall(overall: Coverage, aim: float) -> str | None:
+    """A caution if the intervals held clearly less than their aim."""
+    held = f"{overall.share:.1%} of {overall.rows:,} test rows"
+    return f"The {aim * 100:g}% intervals held only {held}." if _is_short(overall, aim) else None
 
 
 def _chance(coverage: Coverage, aim: float) -> float:
