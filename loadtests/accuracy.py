@@ -48,11 +48,11 @@ def measure(job: Job, peers: Path) -> Result:
         graph = (trained.path / GRAPH).read_bytes()
         provenance = json.loads((trained.path / "manifest.json").read_bytes())["provenance"]
     rows = dataset.schema.graph_input(dataset.test.features)
-    rows = np.resize(rows, (TIMED_ROWS, rows.shape[1]))
+    rows = np.resize(np.nan_to_num(rows), (TIMED_ROWS, rows.shape[1]))
     ours = Engine(graph, OUTPUTS, rows)
     plain = Engine(plain_network(rows.shape[1]), OUTPUTS[:1], rows)
-    bulk, plain_bulk = fastest([ours.run, plain.run], np.nan_to_num(rows), 5)
-    single, plain_single = fastest([ours.run, plain.run], np.nan_to_num(rows[:1]), 50)
+    bulk, plain_bulk = fastest([ours.run, plain.run], rows, 5)
+    single, plain_single = fastest([ours.run, plain.run], rows[:1], 50)
     result["ours"] = {
         "rmse": trained.metrics["test"]["rmse"],
         "seconds": provenance["fitting_seconds"],

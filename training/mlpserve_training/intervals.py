@@ -54,8 +54,9 @@ class Calibration:
         facing = np.where(error < 0, reaches[:, 0], reaches[:, 1])
         # Too few rows to reach the coverage: the worst of them is the best that can be known.
         rank = min(math.ceil((len(error) + 1) * coverage), len(error)) - 1
+        scored: list[tuple[float, float, float]] = []
         # Wider than float32's rounding of the prediction, so that the ends stay in order.
-        scored, least = [], 1e-6 * float(np.abs(target).max())
+        least = 1e-6 * float(np.abs(target).max())
         for floor in np.multiply(_FLOORS, reaches.mean()):
             factor = np.partition(np.abs(error) / (facing + floor), rank)[rank]
             if scored and factor < 1:  # it would narrow rare rows that are rightly wide
