@@ -10,6 +10,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from mlpserve_proto import inference_pb2 as pb
 from tests.dialects import ALL, SERVICE, channel_to, infer_request, unary
+from tests.runtime.memory import flat_memory
 from tests.servers import Server
 
 ROW = {"speed": 1, "density": 1, "angle": 0}
@@ -94,3 +95,13 @@ def test_tls_on_both_ports(models, frontend, tmp_path, mutual):
         if mutual:
             assert served(server, trustme.CA().issue_cert("client.example")) == (False, False)
         assert ALL["grpc-raw"](server, "numeric", [ROW]).status == 503
+
+
+@pytest.mark.parametrize("method", ["ModelInfer", "ServerLive"])
+def test_grpcio_does_not_take_in_the_messages_of_a_caller_with_no_key(models, method):
+    message = pb.ModelInferRequest(id=" " * 50 * 2**20).SerializeToString()
+    with Server(models, env={"MLPSERVE_API_KEYS": "key"}) as server, channel_to(server) as channel:
+        send = channel.unary_unary(SERVICE + method)
+        with flat_memory(server, 50):
+            codes = {call.code().name for call in [send.future(message) for _ in range(4)]}
+    assert codes == {"OK" if method == "ServerLive" else "UNAUTHENTICATED"}

@@ -5,17 +5,16 @@ import gzip
 import json
 import signal
 import socket
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import psutil
 import pytest
 
 from mlpserve.serving.settings import Settings
 from mlpserve_proto import inference_pb2 as pb
 from tests.dialects import ALL, answer_of, channel_to, infer_request, stream, unary
+from tests.runtime.memory import flat_memory
 from tests.servers import Server, eventually
 from tests.wire import Wire, post
 
@@ -40,24 +39,6 @@ def waiting(models, frontend):
     with Server(models, frontend=frontend, max_wait_ms=500, max_queue_rows=4) as running:
         yield running
         assert not running.events("internal error")
-
-
-@contextlib.contextmanager
-def flat_memory(server, megabytes=40):
-    process = psutil.Process(server.process.pid)
-    before, peak, done = process.memory_info().rss, [0], threading.Event()
-
-    def sample():
-        while not done.wait(0.005):
-            peak.append(process.memory_info().rss)
-
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(sample)
-        try:
-            yield
-        finally:
-            done.set()
-    assert max(peak) - before < megabytes * 2**20
 
 
 @pytest.mark.parametrize(("size", "fits"), [(LIMIT, True), (LIMIT + 1, False)])

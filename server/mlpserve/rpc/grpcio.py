@@ -2,13 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any, NoReturn
 
 import grpc
 
 from mlpserve.errors import MlpserveError
+from mlpserve.rpc.calls import Context
 from mlpserve.rpc.gathering import Gathering
 from mlpserve.rpc.handlers import MODEL_INFER, Handlers, Stream, Unary, unsupported
 from mlpserve.rpc.status import status_of
@@ -24,8 +25,7 @@ class _Context:
         self._call = call
 
     def headers(self) -> dict[bytes, bytes]:
-        pairs: Any = self._call.invocation_metadata() or ()
-        return {key.encode(): value.encode() for key, value in pairs if isinstance(value, str)}
+        return _headers(self._call.invocation_metadata())
 
     def timeout(self) -> float:
         remaining = self._call.time_remaining()
@@ -43,17 +43,43 @@ class Dispatcher(grpc.GenericRpcHandler):
             for path, handle in handlers.unary.items()
         }
         self._methods |= {path: _stream(handle) for path, handle in handlers.streams.items()}
+        self._keys = handlers.keys
+        self._unread = {path: _stream(_unread(handlers, path)) for path in self._methods}
 
     def service(self, details: grpc.HandlerCallDetails) -> Any:
-        if details.method == MODEL_INFER:
+        methods = self._methods
+        if self._keys.required and not self._keys.admit(_headers(details.invocation_metadata)):
+            methods = self._unread
+        elif details.method == MODEL_INFER:
             self._gathering.expect()
-        if method := self._methods.get(details.method):
+        if method := methods.get(details.method):
             return method
 
         async def refuse(payloads: AsyncIterator[bytes], call: Any) -> None:
             await _abort(call, unsupported(details.method))
 
         return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+def _headers(pairs: Any) -> dict[bytes, bytes]:
+    return {key.encode(): value.encode() for key, value in pairs or () if isinstance(value, str)}
+
+
+def _unread(handlers: Handlers, path: str) -> Stream:
+    """A method for callers with no key, as if their message were empty.
+
+    grpcio would otherwise buffer all of it first. Only health checks answer such a caller.
+    """
+
+    async def empty() -> AsyncIterator[bytes]:
+        yield b""
+
+    async def unary(_: AsyncIterator[bytes], context: Context) -> AsyncGenerator[bytes, None]:
+        yield await handlers.unary[path](b"", context)
+
+    if path in handlers.unary:
+        return unary
+    return lambda _, context: handlers.streams[path](empty(), context)
 
 
 def _unary(handle: Unary, gathering: Gathering | None) -> Any:

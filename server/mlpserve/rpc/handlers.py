@@ -10,11 +10,7 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from mlpserve.errors import (
-    ModelNotFound,
-    Unsupported,
-    quote,
-)
+from mlpserve.errors import ModelNotFound, Unsupported, quote
 from mlpserve.rpc.calls import Context, M, authorise, parse
 from mlpserve.rpc.predictions import Predictions
 from mlpserve.serving import describe
@@ -35,7 +31,7 @@ class Handlers:
     """`unary` and `streams` map a method's path to its handler. Handlers raise `MlpserveError`."""
 
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self._service, self.keys = service, service.keys
         self._stopping = asyncio.Event()
         predictions = Predictions(service, self._stopping)
         open_to_all: dict[str, tuple[Any, Any]] = {

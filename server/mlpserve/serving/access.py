@@ -34,6 +34,13 @@ class Keys:
             keys += found
         return cls(keys)
 
+    def admit(self, headers: Mapping[bytes, bytes]) -> bool:
+        try:
+            self.check(headers)
+        except Unauthenticated:
+            return False
+        return True
+
     def check(self, headers: Mapping[bytes, bytes]) -> None:
         if not self.required:
             return
