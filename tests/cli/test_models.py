@@ -111,6 +111,15 @@ def test_force_reaches_each_change(models, tmp_path):
         assert models(*change, "--force", "--json")["live"] == live
 
 
+def test_a_version_may_be_spelt_as_the_listing_spells_it(models, tmp_path):
+    for _ in range(3):
+        publish(tmp_path, "wind")
+    assert models("promote", "wind:2", "--json")["live"] == "2"
+    assert models("canary", "wind:3", "--json")["canary"]["version"] == "3"
+    with pytest.raises(InvalidInput, match="name the version"):
+        models("promote", "wind")
+
+
 def test_a_mistake_exits_2_with_no_traceback(cli, tmp_path):
     publish(tmp_path, "wind")
     done = cli("models", "promote", "wind", "7", "--models", tmp_path)

@@ -278,6 +278,7 @@ def test_keys_and_certificates(connect, secured):
         ("localhost:8000", {}, "is not a server's URL"),
         ("ftp://localhost:8000", {}, "is not a server's URL"),
         ("http://localhost:port", {}, "is not a server's URL"),
+        ("http://localhost:8000/v1/models/wind:predict", {}, "without the route"),
         ("grpc://localhost:8001/v2", {}, "is not a server's URL"),
         ("http://me:secret@localhost", {}, "no user or password"),
         ("http://localhost", {"api_key": "secret\r\nhost: other"}, "one line"),
@@ -308,3 +309,8 @@ for url in {slow.rest, f"grpc://{slow.grpc}"}:
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout == ";httptools;grpc httptools;", run.stderr
+
+
+def test_rows_in_the_place_of_the_name(slow):
+    with Client(slow.rest) as client, pytest.raises(errors.InvalidInput, match="name"):
+        client.predict([{"speed": 9}], "wind")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mlpserve.cli.common import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption, print_json
-from mlpserve.errors import ModelNotFound
+from mlpserve.errors import InvalidInput, ModelNotFound
 
 if TYPE_CHECKING:
     from mlpserve.model.store import Live
@@ -15,7 +15,10 @@ command = typer.Typer(
 )
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name.")]
-VersionArgument = Annotated[int, typer.Argument(metavar="VERSION", help="A version's number.")]
+VersionArgument = Annotated[
+    int | None,
+    typer.Argument(metavar="VERSION", help="A version's number, unless NAME is NAME:VERSION."),
+]
 ForceOption = Annotated[
     bool, typer.Option("--force", help="Go ahead even if today's requests could then fail.")
 ]
@@ -60,7 +63,7 @@ def show(
 @command.command()
 def promote(
     name: NameArgument,
-    version: VersionArgument,
+    version: VersionArgument = None,
     models: ModelsOption = DEFAULT_MODELS,
     force: ForceOption = False,
     json: JsonOption = False,
@@ -69,6 +72,7 @@ def promote(
     from mlpserve.model import rollout
     from mlpserve.model.store import Store
 
+    name, version = _chosen(name, version)
     _tell(name, rollout.promote(Store(models), name, version, force=force), json)
 
 
@@ -89,7 +93,7 @@ def rollback(
 @command.command()
 def canary(
     name: NameArgument,
-    version: VersionArgument,
+    version: VersionArgument = None,
     share: Annotated[
         float, typer.Option(help="Its share of the requests: above 0 and below 1, such as 0.1.")
     ] = 0.1,
@@ -101,7 +105,20 @@ def canary(
     from mlpserve.model import rollout
     from mlpserve.model.store import Store
 
+    name, version = _chosen(name, version)
     _tell(name, rollout.canary(Store(models), name, version, share, force=force), json)
+
+
+def _chosen(name: str, version: int | None) -> tuple[str, int]:
+    """Every listing spells a version `wind:2`, so that is taken as well as `wind 2`."""
+    from mlpserve.model.store import VERSION
+
+    if version is not None:
+        return name, version
+    name, _, number = name.partition(":")
+    if not VERSION.fullmatch(number):
+        raise InvalidInput(f"name the version, as in {name}:2; `mlpserve models list` shows them")
+    return name, int(number)
 
 
 def _tell(name: str, live: "Live", json: bool) -> None:

@@ -1,6 +1,7 @@
 """Where a server is, and how to be let in."""
 
 import os
+import re
 import ssl
 from dataclasses import dataclass, field
 from typing import Self
@@ -12,6 +13,7 @@ from mlpserve.errors import DeadlineExceeded, InvalidInput, MlpserveError, Unava
 File = str | os.PathLike[str]
 
 _PORTS = {"http": 80, "https": 443, "grpc": 8001, "grpcs": 443}
+_ROUTE = re.compile(r"/v[12]/models/[^/]+(:predict|:regress|/infer)$")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Endpoint:
                 f"{quote(url)} is not a server's URL, such as http://localhost:8000 or "
                 "grpc://localhost:8001 (https and grpcs use TLS)"
             ) from None
+        if route := _ROUTE.search(prefix):
+            raise InvalidInput(f"give the server's URL without the route {quote(route[0])}")
         if (ca or cert or key) and not scheme.endswith("s"):
             raise InvalidInput(f"the TLS files would go unused: write {scheme}s://")
         if bool(cert) != bool(key):
@@ -83,4 +87,7 @@ class Endpoint:
         return DeadlineExceeded(f"{self} did not answer within the timeout")
 
     def foreign(self) -> MlpserveError:
-        return MlpserveError(f"the reply from {self} is not one that this mlpserve can read")
+        return MlpserveError(
+            f"the reply from {self} is not one that this mlpserve can read; "
+            "by default, http:// goes with port 8000 and grpc:// with port 8001"
+        )

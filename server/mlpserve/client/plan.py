@@ -179,6 +179,8 @@ def _seconds(timeout: float) -> float:
 
 def _named(model: str, version: Version) -> tuple[str, str]:
     """A model and its version, which is empty for the live one. `model` may be `name:version`."""
+    if not isinstance(model, str):
+        raise InvalidInput(f"the first argument is the model's name, not a {type(model).__name__}")
     if version is None and ":" in model:
         model, _, version = model.rpartition(":")
     if not _SEGMENT.fullmatch(model):
