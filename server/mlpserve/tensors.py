@@ -41,22 +41,20 @@ class Tensor:
 
 def to_rows(tensors: Sequence[Tensor], validator: Validator) -> Rows:
     """Validate a request's inputs: one tensor for each feature, or the one matrix."""
-    schema = validator.schema
-    if len(tensors) == 1 and tensors[0].name == MATRIX and MATRIX not in schema.names:
-        if not schema.numeric:
+    if len(tensors) == 1 and tensors[0].name == MATRIX and MATRIX not in validator.names:
+        if not validator.numeric:
             raise InvalidInput("this model has text or dates, so it takes one tensor a feature")
-        width = len(schema.features)
-        values = _flat(tensors[0], width, validator)
-        if isinstance(values, np.ndarray):
-            return validator.matrix(values.reshape(-1, width))
-        return validator.flat(values)
+        values = _flat(tensors[0], validator.width, validator)
+        if isinstance(values, list):
+            return validator.flat(values)
+        return validator.matrix(values.reshape(-1, validator.width))
     columns: dict[str, Column] = {}
     for tensor in tensors:
         if tensor.name in columns:
             raise _fault(tensor, "is given twice")
         columns[tensor.name] = ()
     validator.check_names(columns.keys())
-    ignored = schema.ignored
+    ignored = validator.schema.ignored
     columns = {one.name: _flat(one, 1, validator) for one in tensors if one.name not in ignored}
     if {*map(len, columns.values())} == {1}:
         return validator.rows([{name: values[0] for name, values in columns.items()}])

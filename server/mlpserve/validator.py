@@ -84,7 +84,8 @@ class Validator:
         self._named = SchemaValidator(core_schema.list_schema(named_schema(schema, cells)))
         self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
         self._row = SchemaValidator(core_schema.tuple_schema(cells)).validate_python
-        self._width, self._names = len(features), frozenset(schema.names)
+        self.width, self.names = len(features), frozenset(schema.names)
+        self.numeric = schema.numeric  # as plain attributes, these are quicker to read
         self._faults = Faults(schema)
         self._most_keys = len(features) + len(schema.ignored)
         self._piece_rows = min(_PIECE_ROWS, max(_PIECE_VALUES // len(features), 1))
@@ -104,7 +105,7 @@ class Validator:
             try:  # the usual request, with nothing wrong, missing or extra
                 row = rows[0]
                 values = self._in_order(row) if (kind := type(row)) is dict else row
-                usual = kind in _ROW_TYPES and len(row) == self._width
+                usual = kind in _ROW_TYPES and len(row) == self.width
                 data = self._pack(*self._row(values)) if usual else b""
             except (ValidationError, KeyError, TypeError, struct.error):
                 pass
@@ -126,12 +127,12 @@ class Validator:
 
     def flat(self, values: Sequence[Any]) -> Rows:
         """An all-numeric model's values in one list, row after row."""
-        if len(values) == self._width:
+        if len(values) == self.width:
             return self.rows((values,))
-        self.check_count(count := len(values) // self._width)
+        self.check_count(count := len(values) // self.width)
         if data := self._screen(values):
             return Rows(data, count)
-        return self.rows([*zip(*[iter(values)] * self._width, strict=True)])
+        return self.rows([*zip(*[iter(values)] * self.width, strict=True)])
 
     def matrix(self, values: NDArray[Any]) -> Rows:
         """An array `[rows, features]` in schema order."""
@@ -139,7 +140,7 @@ class Validator:
         if values.ndim != 2 or values.shape[1] != width:
             raise InvalidInput(f"the shape is {list(values.shape)}, not [rows, {width}]")
         self.check_count(len(values))
-        if not (self.schema.numeric and values.dtype.kind in "fiu"):
+        if not (self.numeric and values.dtype.kind in "fiu"):
             return self.columns(dict(zip(self.schema.names, values.T, strict=True)))
         encoded = np.ascontiguousarray(values, dtype=np.float64)
         self._refuse_faults(encoded, lambda row, column: encoded[row, column])
@@ -168,7 +169,7 @@ class Validator:
             raise TooLarge(f"{rows:,} rows are more than the limit of {self.max_rows:,} a request")
 
     def check_names(self, names: Set[str]) -> None:
-        if names != self._names:
+        if names != self.names:
             self._faults.check_names(names)
 
     def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
@@ -182,7 +183,7 @@ class Validator:
     @cached_property
     def _usual(self) -> tuple[Matrix, Matrix]:
         low, high = zip(*map(_usual, self.schema.features), strict=True)
-        rows = min(1024, max(_TILED_VALUES // self._width, 1))
+        rows = min(1024, max(_TILED_VALUES // self.width, 1))
         return np.tile(low, (rows, 1)), np.tile(high, (rows, 1))
 
     def warnings(self, rows: Rows, unusual: NDArray[np.bool_]) -> list[Remark]:
@@ -205,7 +206,7 @@ class Validator:
 
     def _encode(self, rows: Sequence[Any], first: int, kinds: set[type]) -> bytes:
         if len(rows) > 1 and (plain := self._positional(rows, kinds)):
-            if self.schema.numeric and (data := self._screen([*chain.from_iterable(plain)])):
+            if self.numeric and (data := self._screen([*chain.from_iterable(plain)])):
                 return data
             with suppress(ValidationError):
                 return self._packed(self._listed.validate_python(plain))
@@ -215,7 +216,7 @@ class Validator:
                     if type(row) is dict and len(row) > self._most_keys + MAX_DETAILS:
                         self._faults.check_names(row.keys(), first + index)
                 values = [*map(self._in_order, self._named.validate_python(rows))]
-            elif isinstance(rows[0], list | tuple) or self._width > 1:
+            elif isinstance(rows[0], list | tuple) or self.width > 1:
                 values = self._listed.validate_python(rows)
             else:
                 values = self._listed.validate_python([(value,) for value in rows])
@@ -225,7 +226,7 @@ class Validator:
 
     def _positional(self, rows: Sequence[Any], kinds: set[type]) -> Sequence[Any] | None:
         """Rows that hold exactly the features, in order: so they cost a third as much to check."""
-        if kinds <= _ROW_TYPES and {*map(len, rows)} == {self._width}:
+        if kinds <= _ROW_TYPES and {*map(len, rows)} == {self.width}:
             with suppress(KeyError, TypeError):
                 return [*map(self._in_order, rows)] if dict in kinds else rows
         return None
@@ -243,7 +244,7 @@ class Validator:
         suspects = np.flatnonzero((flat == 0) | (flat == 1)).tolist()
         if not {*map(type, map(values.__getitem__, suspects))} <= {int, float}:
             return None
-        return data if self._within_limits(flat.reshape(-1, self._width)) else None
+        return data if self._within_limits(flat.reshape(-1, self.width)) else None
 
     def _packed(self, values: list[Any]) -> bytes:
         try:

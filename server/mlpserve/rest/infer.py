@@ -16,6 +16,7 @@ LENGTH_HEADER = b"inference-header-content-length"
 
 _Wanted = tuple[tuple[int, bool], ...]  # each output's index, and whether it goes as binary
 _ALL: dict[int, _Wanted] = {count: tuple((i, False) for i in range(count)) for count in (1, 3)}
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _BINARY = (b"content-type", b"application/octet-stream")
 
 
@@ -26,7 +27,7 @@ def decode(body: bytes, served: Served, json_length: int | None = None) -> Decod
             f"Inference-Header-Content-Length must be the length of the JSON that starts the body: "
             f"from 1 to {len(body):,}, not {json_length:,}"
         )
-    request, lenient = parse(body[:json_length], served)
+    request, lenient = parse(body[:json_length] if json_length else body, served)
     inputs, request_id = request.get("inputs"), request.get("id")
     if type(inputs) is not list:
         raise InvalidInput('the body needs "inputs": a list of tensors')
@@ -65,11 +66,8 @@ def decode(body: bytes, served: Served, json_length: int | None = None) -> Decod
     if "parameters" in request or "outputs" in request:
         parameters, timeout = _parameters(request)
         wanted = _wanted(request.get("outputs"), parameters.get("binary_data_output"), served)
-    return (
-        to_rows(tensors, served.validator),
-        partial(_encode, served.name, request_id, wanted),
-        timeout,
-    )
+    encode = partial(_encode, served.name, request_id, wanted)
+    return to_rows(tensors, served.validator), encode, timeout
 
 
 def _parameters(holder: dict[str, Any]) -> tuple[dict[str, Any], float | None]:
@@ -98,13 +96,12 @@ def _encode(name: str, request_id: str | None, wanted: _Wanted, answer: Predicti
         if binary:
             raw.append(values[index].tobytes())
         else:
-            head += orjson.dumps(values[index], option=orjson.OPT_SERIALIZE_NUMPY) + after
+            head += orjson.dumps(values[index], option=_NUMPY) + after
     if request_id is not None:
         head += b',"id":' + orjson.dumps(request_id)
     if answer.warnings:
-        head += b',"parameters":' + orjson.dumps(
-            {"warnings": orjson.dumps(answer.warnings).decode()}
-        )
+        said = {"warnings": orjson.dumps(answer.warnings).decode()}
+        head += b',"parameters":' + orjson.dumps(said)
     head += b"}"
     if not raw:
         return 200, JSON, head
