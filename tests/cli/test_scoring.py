@@ -44,7 +44,10 @@ def test_a_bad_row_exits_2_unless_told_to_keep_going(cli, folder):
     (folder / "in.csv").write_text(TABLE + "009;fast;1;0;1\n")
     done = cli("predict", "numeric:1", "in.csv")
     assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr == 'error: in.csv, line 4, column "speed": "fast" is not a number\n'
+    assert done.stderr == (
+        'error: in.csv, line 4, column "speed": "fast" is not a number; '
+        "--keep-going scores the other rows\n"
+    )
     done = cli("predict", "numeric:1", "in.csv", "-o", "new/out.csv", "--keep-going", "--json")
     summary = json.loads(done.stdout)
     assert (summary["output"], summary["rows"], summary["failed"]) == ("new/out.csv", 3, 1)

@@ -50,7 +50,10 @@ def test_a_bad_row_stops_the_run_as_it_does_locally(cluster, models, parts, tmp_
     arguments = ["mixed", parts / "35.csv", "--models", models, "-o", tmp_path / "out.parquet"]
     done = cluster.run("predict", *arguments, "--ray", cluster.address)
     assert done.returncode == 2
-    assert done.stderr.endswith('35.csv, line 9, column "speed": "fast" is not a number\n')
+    assert done.stderr.endswith(
+        '35.csv, line 9, column "speed": "fast" is not a number; '
+        "--keep-going scores the other rows\n"
+    )
     assert not [*tmp_path.iterdir()]
 
 

@@ -82,7 +82,7 @@ def print_listings(store: Store, listings: Sequence[Listing]) -> None:
         say("--models names the folder that holds each model's folder.")
         return
     rows = [_row(listing, entry) for listing in listings for entry in listing.entries]
-    _print_table(("model", "state", "created (UTC)", "scored on", *_SCORES.values()), rows)
+    print_table(("model", "state", "created (UTC)", "scored on", *_SCORES.values()), rows)
     for listing in listings:
         if listing.fault:
             say(listing.fault)
@@ -103,13 +103,13 @@ def print_bundle(bundle: Bundle) -> None:
     say(f"Returns a prediction{target}{', with an interval' if manifest.intervals else ''}.")
     say("")
     rows = [(f.name, f.kind, _values(f), _absence(f)) for f in schema.features]
-    _print_table(("feature", "kind", "values", "missing"), rows)
+    print_table(("feature", "kind", "values", "missing"), rows)
     metrics = manifest.metrics
     scored = {part: metrics[part] for part in _PARTS if part in metrics}
     scored |= {f"baseline: {name}": found for name, found in metrics.get("baselines", {}).items()}
     if scored:
         say("")
-        _print_table(("scores", *_SCORES.values()), [(k, *_figures(v)) for k, v in scored.items()])
+        print_table(("scores", *_SCORES.values()), [(k, *_figures(v)) for k, v in scored.items()])
     if (found := metrics.get("intervals", {})).get("coverage") is not None:
         say(
             f"The {found['nominal'] * 100:g}% intervals held {found['coverage']:.1%} of the test "
@@ -171,7 +171,7 @@ def _absence(feature: Feature) -> str:
     return "null allowed" if feature.nullable else "refused"
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     columns = (
         Column(heading, justify="right" if heading in _SCORES.values() else "left", overflow="fold")
         for heading in headings

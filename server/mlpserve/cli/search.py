@@ -114,8 +114,7 @@ def _finish(run: "Run", ray: str | None) -> "Leaderboard":
 
 
 def _print_leaders(board: "Leaderboard") -> None:
-    from mlpserve.cli.describing import _print_table as print_table
-    from mlpserve.cli.describing import say
+    from mlpserve.cli.describing import print_table, say
     from mlpserve_training.figures import figure
 
     rows = [

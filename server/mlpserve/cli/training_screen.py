@@ -8,8 +8,7 @@ from typing import Any
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from mlpserve.cli.common import console
-from mlpserve.cli.describing import _print_table as print_table
-from mlpserve.cli.describing import models_option, promote_command, say
+from mlpserve.cli.describing import models_option, print_table, promote_command, say
 from mlpserve.model.bundle import REPORT
 from mlpserve.model.store import Store
 from mlpserve_training.dataset import Decision

@@ -51,7 +51,8 @@ class Job:
         table = self.inputs.named(piece.read())
         if table.options.damaged == "missing" and not self.keep_going:
             table = table.whole()
-        scored = score(table, self.inputs, self.predictor, self.keep_going)
+        remedy = "; --keep-going scores the other rows"
+        scored = score(table, self.inputs, self.predictor, self.keep_going, remedy)
         added = [pl.Series(values, nan_to_null=True) for values in scored.values]
         if self.keep_going:
             errors = pl.repeat(None, len(table), dtype=pl.String, eager=True)

@@ -129,8 +129,10 @@ class Scored:
     tally: Tally
 
 
-def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) -> Scored:
-    """Raises `InvalidInput` at the first bad row, unless `keep_going`."""
+def score(
+    table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool, remedy: str = ""
+) -> Scored:
+    """Raises `InvalidInput` at the first bad row, ending in `remedy`, unless `keep_going`."""
     tally = Tally(rows=len(table), device=predictor.device, notes=[*table.notes])
     values = np.full((len(predictor.bundle.manifest.outputs), len(table)), np.nan)
     features = [*inputs.features(table)]
@@ -159,7 +161,7 @@ def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) 
     if faults:
         column, cause = faults[first := min(faults)]
         if not keep_going:
-            raise InvalidInput(f"{table.where(first, column)}: {cause}")
+            raise InvalidInput(f"{table.where(first, column)}: {cause}{remedy}")
         tally.failed = len(faults)
         tally.remark("could not be scored", len(faults), f"{table.where(first, column)}: {cause}")
         encoded[[*faults]] = np.nan

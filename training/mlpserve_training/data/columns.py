@@ -60,7 +60,7 @@ def flag(option: str, name: str) -> str:
 
 def respelt(recipe: DataRecipe, table: Table) -> DataRecipe:
     """The recipe with its columns named as the table names them, and no two roles for one."""
-    if recipe.target is None:
+    if not recipe.target:
         raise InvalidInput("name the column to predict with --target")
     find = table.require
     lists = ("features", "drop", "numbers", "categories")
