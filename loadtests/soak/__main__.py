@@ -6,6 +6,7 @@ Every load goes to the script's own server on loopback, and is bounded in count 
 import argparse
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from . import abuse, drift, lifecycle, overload
@@ -15,6 +16,7 @@ SCENARIOS = {
     "sigterm": lifecycle.sigterm,
     "kill": lifecycle.killed_worker,
     "overload": overload.five_times,
+    "overload-one-core": partial(overload.five_times, one_core=True),
     "abuse": abuse.under_a_memory_cap,
     "drift": drift.shifted_feature,
 }
