@@ -243,7 +243,8 @@ class Batcher:
                 kept = np.repeat([j.rows.observed for j in jobs], [j.rows.count for j in jobs])
                 self.window.add(encoded[kept], values[0, kept], now)
             validator, version = self._predictor.validator, self._predictor.bundle.version
-            unusual, flagged = validator.unusual(encoded), None
+            unusual = validator.unusual(encoded)
+            flagged: Any = None
             if warned := np.count_nonzero(unusual):
                 self._warnings[0] += int(warned)
                 # A piece's warnings are worded later, for the whole request.
