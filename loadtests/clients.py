@@ -27,7 +27,7 @@ import tritonclient.http.aio
 
 import mlpserve
 from mlpserve.schema import Matrix
-from peers.workload import FEATURES, MODEL, publish
+from peers.workload import FEATURES, LAYERS, MODEL, publish
 
 SIZES = (1, 1000, 100_000)
 ROUNDS = 5
@@ -119,5 +119,5 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=0.6, help="for each client and size")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        publish(Path(folder), "small")
+        publish(Path(folder), LAYERS["small"])
         asyncio.run(compare(Path(folder), arguments.seconds))
