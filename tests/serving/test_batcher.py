@@ -129,6 +129,18 @@ def test_a_wait_ends_early_when_the_batch_is_full(bundle):
     assert (rig.batches, rig.loop.timers) == ([2], [])
 
 
+def test_rows_left_over_from_a_full_batch_wait_out_their_own_time(bundle):
+    rig = Rig(bundle, max_wait_ms=500, max_batch_rows=2)
+    for value in (1, 4, 9):
+        rig.submit(value)
+    rig.loop.now = 0.125
+    rig.loop.step()
+    assert (rig.batches, rig.loop.timers[0][0], rig.loop.ready.empty()) == ([2], 0.375, True)
+    rig.submit(16)
+    rig.drain()
+    assert (rig.batches, rig.loop.timers) == ([2, 2], [])
+
+
 def test_expired_and_abandoned_requests_never_reach_the_model(bundle):
     rig = Rig(bundle, max_batch_rows=4)
     late, gone, good = rig.submit(1, deadline=1), rig.submit(4), rig.submit(9)

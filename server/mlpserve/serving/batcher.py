@@ -268,7 +268,10 @@ class Batcher:
 
     def _next(self) -> None:
         self._busy = bool(self._small.jobs or self._bulk.jobs)
-        if self._busy:
+        if self._max_wait and not self._bulk.jobs and 0 < self._small.rows < self._max_rows:
+            waited = self._clock() - self._small.jobs[0].arrived
+            self._timer = self._loop.call_later(max(self._max_wait - waited, 0), self._flush)
+        elif self._busy:
             self._loop.call_soon(self._flush)
 
 
