@@ -5,7 +5,6 @@ python docs/option_reference.py
 
 from collections import defaultdict
 from collections.abc import Iterator
-from enum import EnumType
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -53,15 +52,13 @@ def _commands(path: str, command: Any, described: dict[str, str]) -> Iterator[st
 
 def _option(option: Any) -> str:
     kind = option.type_descriptor.annotation
-    choices = (
-        get_args(kind) if get_origin(kind) is Literal else kind if type(kind) is EnumType else ()
-    )
+    choices = get_args(kind) if get_origin(kind) is Literal else ()
     value = option.metavar or "|".join(choices)
     spelt = f"{', '.join([*option.opts, *option.secondary_opts])} {value}".strip()
     if option.param_type_name == "argument":
         spelt = value or option.name.upper()
     unset = option.default is None or option.default is False
-    default = "" if unset else getattr(option.default, "value", option.default)
+    default = "" if unset else option.default
     cells = [_code(spelt), "required" if option.required else _code(default)]
     return _row(*cells, _code(option.envvar or ""), option.help or "")
 

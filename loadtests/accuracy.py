@@ -22,12 +22,12 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from accuracy_tables import TABLES, job_for, save_split
+from mlpserve.figures import figure
 from mlpserve.model.bundle import GRAPH
 from mlpserve.model.engine import Engine
 from mlpserve.model.store import Store
 from mlpserve.prediction import OUTPUTS
 from mlpserve.schema import Matrix
-from mlpserve_training.figures import figure
 from mlpserve_training.job import Job
 
 TIMED_ROWS = 1024

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from mlpserve.figures import figure
 from mlpserve.model.bundle import Bundle
 from mlpserve.model.predictor import Predictor
 from mlpserve.model.store import Store
 from mlpserve.scoring.scores import scores
 from mlpserve_training.data.split import holdout
 from mlpserve_training.dataset import Part
-from mlpserve_training.figures import figure
 from mlpserve_training.job import plan
 from mlpserve_training.pipeline import run
 from mlpserve_training.recipe_file import read_keys

@@ -3,3 +3,7 @@
 `target` learns what a model takes, `script` makes the requests, `crew` sends them from worker
 processes, and `session` turns what they counted into a result.
 """
+
+from typing import Literal
+
+Dialect = Literal["named", "json", "binary", "grpc", "stream"]

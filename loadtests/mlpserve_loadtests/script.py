@@ -11,7 +11,7 @@ from mlpserve.client.endpoint import Endpoint
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.examples import example_rows
 from mlpserve.tensors import DTYPES
-from mlpserve_loadtests import wire
+from mlpserve_loadtests import Dialect, wire
 from mlpserve_loadtests.target import Slot, Target
 
 Cells = NDArray[np.object_]  # [rows, features] in schema order: numbers, text and None
@@ -26,12 +26,12 @@ _REQUEST_CELLS = 5_000_000
 @dataclass(frozen=True)
 class Script:
     endpoint: Endpoint
-    dialect: wire.Dialect
+    dialect: Dialect
     rows: int  # in each request
     payloads: list[bytes]  # whole HTTP requests, or messages whose id is their place here
 
 
-def dialect_for(target: Target, asked: wire.Dialect | None) -> wire.Dialect:
+def dialect_for(target: Target, asked: Dialect | None) -> Dialect:
     endpoint = target.endpoint
     dialect = asked or ("grpc" if endpoint.grpc else "named" if target.native else "json")
     if (dialect in ("grpc", "stream")) != endpoint.grpc:
@@ -63,7 +63,7 @@ def made_up(target: Target, rows: int, seed: int) -> Cells:
     return cells
 
 
-def write(target: Target, dialect: wire.Dialect, cells: Cells, rows: int) -> Script:
+def write(target: Target, dialect: Dialect, cells: Cells, rows: int) -> Script:
     """Every row of `cells` is sent. Requests overlap if there are too few rows to fill them."""
     if rows * cells.shape[1] > _REQUEST_CELLS:
         raise InvalidInput(

@@ -7,7 +7,7 @@ from typing import Protocol
 import uvloop
 
 from mlpserve.client.endpoint import Endpoint
-from mlpserve_loadtests import script, sweep, thresholds, wire
+from mlpserve_loadtests import Dialect, script, sweep, thresholds
 from mlpserve_loadtests.checking import Checker
 from mlpserve_loadtests.crew import Crew
 from mlpserve_loadtests.loops import Load
@@ -20,7 +20,7 @@ from mlpserve_loadtests.thresholds import Threshold
 class Plan:
     endpoints: Sequence[Endpoint]  # the server under test, and perhaps one to set it against
     model: str
-    dialect: wire.Dialect | None
+    dialect: Dialect | None
     cells: Callable[[Target], script.Cells]  # the rows to send
     rows: int
     loads: Sequence[Load]  # for a sweep, the one closed loop that finds its ceiling

@@ -1,5 +1,6 @@
 """A result in words and cells, for the terminal and the page alike."""
 
+from mlpserve.figures import counted
 from mlpserve_loadtests.results import Result, Series, Step, figure
 
 _SHOWN = ("p50", "p90", "p99", "p99.9", "max")
@@ -8,7 +9,7 @@ LEGEND = "Times are in ms. Batch is the mean rows in a call of the model, and Qu
 
 
 def heading(result: Result, series: Series) -> str:
-    rows = f"{result.rows:,} row{'s' * (result.rows > 1)} a request"
+    rows = f"{counted(result.rows, 'row')} a request"
     return f"{result.model} on {series.server} at {series.url}: {series.protocol}, {rows}"
 
 

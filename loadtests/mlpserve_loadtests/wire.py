@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -11,13 +11,12 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from mlpserve.tensors import DTYPES, pack_text
+from mlpserve_loadtests import Dialect
 from mlpserve_proto.inference_pb2 import (
     ModelInferRequest,
     ModelInferResponse,
     ModelStreamInferResponse,
 )
-
-Dialect = Literal["named", "json", "binary", "grpc", "stream"]
 
 SERVICE = "/inference.GRPCInferenceService"
 LENGTH_HEADER = "Inference-Header-Content-Length"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mlpserve_loadtests.wire import Dialect
+from mlpserve_loadtests import Dialect
 
 OURS = ("mlpserve", "mlpserve-h2corn", "mlpserve-unbatched")
 PEERS = ("triton", "mosec", "mlserver", "litserve", "fastapi")

@@ -18,7 +18,8 @@ from typing import Self
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from mlpserve_loadtests.wire import Dialect, Request
+from mlpserve_loadtests import Dialect
+from mlpserve_loadtests.wire import Request
 
 from . import recipes, workload
 from .cells import EMPTY, TRAINED, Cell, spoken

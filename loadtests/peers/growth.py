@@ -18,7 +18,7 @@ from statistics import median
 import uvloop
 
 from mlpserve.client.endpoint import Endpoint
-from mlpserve_loadtests import script, wire
+from mlpserve_loadtests import Dialect, script, wire
 from mlpserve_loadtests.checking import Checker
 from mlpserve_loadtests.target import discover
 
@@ -70,7 +70,7 @@ CASES: dict[str, tuple[str, Size, Size]] = {
     ),
     "keys": ("10 and 100 API keys", Size(Setup(keys=10)), Size(Setup(keys=100))),
 }
-_DIALECTS: tuple[wire.Dialect, ...] = ("named", "json", "binary")
+_DIALECTS: tuple[Dialect, ...] = ("named", "json", "binary")
 _KEY = secrets.token_hex(16)
 _IDLE_SECONDS = 2
 
@@ -114,7 +114,7 @@ def trained(cache: Path, levels: int) -> Path:
     return workload.train(cache / f"trained-{levels}", levels)
 
 
-def requests(server: Server, size: Size, dialect: wire.Dialect) -> list[bytes]:
+def requests(server: Server, size: Size, dialect: Dialect) -> list[bytes]:
     """Their replies from the first model are checked."""
     key = _KEY if size.setup.keys else None
     url = f"http://127.0.0.1:{server.site.http_port}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlpserve_loadtests import wire
+from mlpserve_loadtests import Dialect, wire
 
 from .cells import EMPTY, PEERS
 from .workload import FEATURES, MODEL
@@ -65,7 +65,7 @@ def version(peer: str) -> str:
     return next(pin for pin in pins if pin.startswith(f"{package}=="))
 
 
-def path(server: str, dialect: wire.Dialect) -> str:
+def path(server: str, dialect: Dialect) -> str:
     if server in ("mosec", "litserve", "fastapi"):
         return "/predict"
     return wire.infer_path(dialect, MODEL)

@@ -15,8 +15,7 @@ from mlpserve.model.devices import cpu_session
 from mlpserve.model.seal import seal
 from mlpserve.model.store import Store
 from mlpserve.schema import Number, Schema
-from mlpserve_loadtests import wire
-from mlpserve_loadtests.wire import Dialect
+from mlpserve_loadtests import Dialect, wire
 
 from .cells import TRAINED, Cell
 

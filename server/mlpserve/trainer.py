@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from mlpserve import extras
 
 if TYPE_CHECKING:
+    from mlpserve_training.recipe import Preset
     from mlpserve_training.result import Trained
 
 
@@ -20,7 +21,7 @@ def train(
     recipe: str | PathLike[str] | Mapping[str, Any] | None = None,
     seed: int | None = None,
     promote: bool = False,
-    preset: Literal["fast", "default", "best"] | None = None,
+    preset: "Preset | None" = None,
     time_limit: float | None = None,
     test: Any = None,
     progress: Callable[[float], None] | None = None,

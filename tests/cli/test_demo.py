@@ -24,6 +24,7 @@ def test_the_demo_trains_and_prints_calls_that_work_when_pasted(tmp_path, cli):
         key: value if key == "model_version" else pytest.approx(value, rel=0.1)
         for key, value in json.loads(shown).items()
     }
+    assert not any("To serve it" in line for line in printed)
     assert any("own simulation" in line for line in printed)
     # At 12.5 m/s the simulated hilltop turbine gives 93% of its 2,300 kW.
     assert 2000 < reply["lower"][0] < reply["predictions"][0] < reply["upper"][0] < 2300

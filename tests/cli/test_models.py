@@ -62,6 +62,14 @@ def test_list_shows_a_live_version_that_is_gone_and_a_damaged_live_file(models, 
     assert "live.json cannot be read" in output
 
 
+def test_list_suggests_a_command_that_works(models, tmp_path):
+    publish(tmp_path, "wind")
+    publish(tmp_path, "wind", MIXED)
+    *_, cause, step = lines(models("list"))
+    assert 'the feature "angle" is gone' in cause
+    assert step.endswith(f"mlpserve models promote wind 2 --models {tmp_path} --force")
+
+
 def test_list_with_no_models(models, tmp_path):
     assert models("list", "--json") == {"models": []}
     assert "no models" in models("list")

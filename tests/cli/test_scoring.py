@@ -92,7 +92,7 @@ def test_a_full_disk_leaves_nothing(folder, name):
     command = ["prlimit", "--fsize=9000", sys.executable, "-B", "-m", "mlpserve", "predict"]
     done = subprocess.run([*command, "numeric:1", "in.csv", "-o", name], capture_output=True)
     assert done.returncode == 2
-    assert done.stderr.decode() == f"error: cannot write {name}: File too large\n"
+    assert done.stderr.decode() == f"error: cannot write to {name}: File too large\n"
     assert [path.name for path in folder.iterdir()] == ["in.csv"]
 
 

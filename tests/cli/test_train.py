@@ -48,7 +48,7 @@ def test_the_screen_gives_decisions_scores_and_the_next_step(folder):
     for text in ("--category speed", "240 to train on", "R²", "gradient boosting", "is live"):
         assert text in first
     assert "Caution: The model" in first  # two epochs lose to the baselines
-    assert train("--seed", "1").endswith("To make it live: mlpserve models promote wind 2\n")
+    assert train("--seed", "1").endswith("To make wind:2 live: mlpserve models promote wind 2\n")
     refused = train("--drop", "turbine", "--promote")
     assert "Published wind:3, but did not promote it" in refused
     assert 'the feature "turbine" is gone' in refused

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from mlpserve.figures import figure
 from mlpserve.schema import UNSEEN, Category, Number, Time
 from mlpserve_training import baselines
 from mlpserve_training.baselines import Baseline, fit_baselines, verdict
-from mlpserve_training.figures import figure
 from tests.training.datasets import dataset_of
 
 

@@ -10,10 +10,10 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from threadpoolctl import threadpool_limits
 
+from mlpserve.figures import figure
 from mlpserve.schema import PERIODS, Category, Matrix
 from mlpserve.scoring.scores import scores
 from mlpserve_training.dataset import Dataset, Part
-from mlpserve_training.figures import figure
 
 # Beyond either limit the baselines are fitted on a random sample, and say so.
 MAX_ROWS = 250_000

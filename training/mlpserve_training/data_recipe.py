@@ -75,7 +75,9 @@ class DataRecipe(ReadOptions):
         None, description="By default grouped with a group, ordered with a time, else random."
     )
     group: str | None = Field(None, description="Rows that share this column stay together.")
-    test_fraction: float = Field(0.2, ge=0, lt=1, description="0 trains on every row.")
+    test_fraction: float = Field(
+        0.2, ge=0, lt=1, description="The share of rows to test on; 0 trains on every row."
+    )
     test_table: str | None = Field(None, description="A separate table of test rows.")
     test_rows: tuple[NonNegativeInt, ...] = Field(
         (), description="The test rows, counted from 0 below the header, before any is dropped."

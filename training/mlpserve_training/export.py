@@ -17,7 +17,6 @@ from mlpserve.validator import Validator
 from mlpserve_training.backend import tf
 from mlpserve_training.simplify import simplify
 
-KERAS = "model.keras"
 OPSET = 17
 # Of each value plus the spread of the answers: room for float32 sums taken in another order.
 TOLERANCE = 1e-4

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound
-from mlpserve.model import rollout
-from mlpserve.model.bundle import REPORT, Bundle
+from mlpserve.errors import InvalidBundle, InvalidInput
+from mlpserve.model import inventory, rollout
+from mlpserve.model.bundle import KERAS, RECIPE, REPORT, Bundle
 from mlpserve.model.seal import seal
 from mlpserve.model.store import Store
 from mlpserve.schema import Matrix
@@ -20,11 +20,11 @@ from mlpserve_training.backend import keras, tf
 from mlpserve_training.baselines import Baseline, fit_baselines, sample, verdict
 from mlpserve_training.dataset import Dataset
 from mlpserve_training.ensemble import train_ensemble
-from mlpserve_training.export import KERAS, export
+from mlpserve_training.export import export
 from mlpserve_training.fitted import Fitted
 from mlpserve_training.job import Job
 from mlpserve_training.loop import Progress
-from mlpserve_training.recipe_file import RECIPE, to_toml
+from mlpserve_training.recipe_file import to_toml
 from mlpserve_training.report import Findings, measures, write_report
 from mlpserve_training.report.intervals import shortfall
 from mlpserve_training.result import Trained
@@ -59,7 +59,7 @@ def run(job: Job, store: Store, promote: bool = False, progress: Progress | None
         cautions = []
         if fitted.fit.hurried:
             cautions.append("The time limit cut training short, so another run may differ.")
-        intervals = "lower" in fitted.model.output
+        intervals = recipe.intervals
         metrics: dict[str, Any] = scored | {"baselines": {b.name: b.scores for b in baselines}}
         short = None
         if intervals:
@@ -168,19 +168,9 @@ def _provenance(job: Job, fitted: Fitted, seconds: float) -> dict[str, Any]:
 
 def _go_live(store: Store, bundle: Bundle, promote: bool) -> tuple[bool, tuple[str, ...]]:
     """Whether the new version is live and, if not, what stands in the way of promoting it."""
-    name, version = bundle.name, int(bundle.version)
-    try:
-        live = store.live(name)
-    except InvalidBundle as error:
-        return False, (str(error),)
-    if live and live.version == version:
-        return True, ()
     if promote:
-        with suppress(InvalidInput):  # the reasons are gathered below
-            rollout.promote(store, name, version)
-            return True, ()
-    with suppress(InvalidBundle, ModelNotFound):
-        if live:
-            old = store.open(name, live.version).manifest
-            return False, tuple(rollout.breaks(old, bundle.manifest))
-    return False, ()
+        with suppress(InvalidInput, InvalidBundle):  # the reasons are gathered below
+            rollout.promote(store, bundle.name, int(bundle.version))
+    if inventory.role_of(bundle) == "live":
+        return True, ()
+    return False, tuple(rollout.obstacles(store, bundle.name, bundle.manifest))

@@ -11,8 +11,6 @@ from pydantic import BaseModel, ValidationError
 from mlpserve.errors import InvalidInput, nearest, quote
 from mlpserve_training.recipe import Recipe
 
-RECIPE = "recipe.toml"
-
 _MAX_BYTES = 16 * 2**20
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -63,5 +63,7 @@ def main() -> None:
     try:
         build(asked or [*COMMANDS])(prog_name="mlpserve")
     except errors.MlpserveError as error:
-        print(f"error: {error}", file=sys.stderr)
+        from mlpserve.cli.terminal import say
+
+        say(*f"error: {error}".split("\n"), stderr=True)
         sys.exit(1 if isinstance(error, _FAILURES) else 2)

@@ -2,18 +2,19 @@
 
 import math
 import os
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Table
+from rich.progress import BarColumn, TextColumn
 
-from mlpserve.cli.common import JsonOption, console, print_json
-from mlpserve.cli.reading import reads_table
+from mlpserve.cli.arguments import JsonOption
+from mlpserve.cli.reading import reads_table, require_table
+from mlpserve.cli.terminal import print_json, print_table, progress_bar, say
+from mlpserve.drafts import writing_to
 from mlpserve.errors import InvalidInput
 from mlpserve.tables.options import ReadOptions
+from mlpserve_loadtests import Dialect
 
 if TYPE_CHECKING:
     from mlpserve_loadtests.loops import Load
@@ -24,14 +25,6 @@ if TYPE_CHECKING:
 API_KEY_VARIABLE = "MLPSERVE_API_KEY"
 
 _DAY = 86_400
-
-
-class Protocol(StrEnum):
-    named = "named"
-    json = "json"
-    binary = "binary"
-    grpc = "grpc"
-    stream = "stream"
 
 
 def _option(metavar: str, help: str, *flags: str, min: float = 0, max: float = math.inf) -> Any:
@@ -55,7 +48,7 @@ def command(
     *,
     model: Annotated[str, _option("NAME", "NAME or NAME:VERSION.", "--model")],
     protocol: Annotated[
-        Protocol | None,
+        Dialect | None,
         _option("NAME", "named, json, binary, grpc or stream; by default the first that fits."),
     ] = None,
     table: Annotated[Path | None, _option("FILE", "Replay these rows, and make none up.")] = None,
@@ -98,7 +91,7 @@ def command(
         _option("TEST", "Exit 1 on 'p99>20ms', 'rate<1000', 'errors>1%'... May be repeated."),
     ] = None,
     html: Annotated[Path | None, _option("FILE", "Write a page with a chart.")] = None,
-    as_json: JsonOption = False,
+    json: JsonOption = False,
     tls_ca: Annotated[Path | None, _option("FILE", "The authority to trust, as PEM.")] = None,
     tls_cert: Annotated[Path | None, _option("FILE", "A client certificate, as PEM.")] = None,
     tls_key: Annotated[Path | None, _option("FILE", "The certificate's private key.")] = None,
@@ -119,8 +112,7 @@ def command(
         raise InvalidInput("--sweep chooses the rates: give it no --rate, and one --concurrency")
     if rate and concurrency[1:]:
         raise InvalidInput("repeat --rate or --concurrency, not both")
-    if reading and not table:
-        raise InvalidInput(f"--{next(iter(reading)).replace('_', '-')} needs --table")
+    require_table(reading, table)
     if html:
         _check_writable(html, table)
 
@@ -130,8 +122,7 @@ def command(
         from mlpserve_loadtests import replay
 
         found, notes = replay.read(table, target, ReadOptions(**reading))
-        for note in notes:
-            console(stderr=True).print(note)
+        say(*notes, stderr=True)
         return found
 
     access = os.environ.get(API_KEY_VARIABLE), tls_ca, tls_cert, tls_key
@@ -139,7 +130,7 @@ def command(
     plan = session.Plan(
         endpoints=[Endpoint.of(one, *access) for one in (url, against) if one is not None],
         model=model,
-        dialect=protocol and protocol.value,  # type: ignore[arg-type,unused-ignore]
+        dialect=protocol,
         cells=cells,
         rows=rows,
         loads=[
@@ -153,19 +144,17 @@ def command(
     screen = _Screen()
     with screen.bar:
         result = session.run(plan, screen)
-    (print_json if as_json else _print)(result)
+    (print_json if json else _print)(result)
     if html:
-        try:
+        with writing_to(html):
             html.write_text(page.render(result), "utf-8")
-        except OSError as error:
-            raise InvalidInput(f"cannot write {html}: {error.strerror}") from None
     if result.failures:
         raise typer.Exit(1)
 
 
 def _check_writable(html: Path, table: Path | None) -> None:
     if html.is_dir() or not os.access(html.parent, os.W_OK):
-        raise InvalidInput(f"cannot write {html}: it needs to be a file in a writable folder")
+        raise InvalidInput(f"cannot write to {html}: it needs to be a file in a writable folder")
     if table and table.exists() and html.exists() and html.samefile(table):
         raise InvalidInput(f"{html} is also the table; write the page to another file")
 
@@ -174,12 +163,8 @@ class _Screen:
     """A live bar on a terminal, and a line for each load that ends."""
 
     def __init__(self) -> None:
-        self._console = console(stderr=True)
-        columns = (TextColumn("{task.description}", markup=False), BarColumn(20))
-        self.bar = Progress(
-            *columns, TextColumn("{task.fields[state]}"), console=self._console, transient=True,
-            refresh_per_second=4, disable=not self._console.is_terminal, redirect_stdout=False,
-        )  # fmt: skip
+        label = TextColumn("{task.description}", markup=False)
+        self.bar = progress_bar(label, BarColumn(20), TextColumn("{task.fields[state]}"))
         self._task = self.bar.add_task("Preparing", total=None, state="")
 
     def started(self, load: "Load") -> None:
@@ -192,24 +177,15 @@ class _Screen:
         self.bar.update(self._task, completed=max(seconds, 0), state=state)
 
     def finished(self, step: "Step") -> None:
-        self._console.print(step.brief)
+        self.bar.console.print(step.brief)
 
 
 def _print(result: "Result") -> None:
     from mlpserve_loadtests import summary
 
-    out = console()
-    out.width = max(out.width, 120)  # a figure is never cut short
     for series in result.series:
-        grid = Table(*summary.HEADINGS, box=None, pad_edge=False)
-        for column in grid.columns[1:]:
-            column.justify = "right"
-        for step in series.steps:
-            grid.add_row(*summary.cells(step), style="bold" if step is series.best else None)
-        out.print("\n" + summary.heading(result, series), style="bold")
-        out.print(grid)
-        for line in summary.remarks(result, series):
-            out.print(line)
-    out.print("\n" + summary.LEGEND, style="dim")
-    for line in summary.verdicts(result):
-        out.print(line)
+        say("", summary.heading(result, series), style="bold")
+        print_table(summary.HEADINGS, map(summary.cells, series.steps), summary.HEADINGS[1:])
+        say(*summary.remarks(result, series))
+    say("", summary.LEGEND, style="dim")
+    say(*summary.verdicts(result))

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
+from mlpserve import extras
 from mlpserve.cli.serve import takes_settings
-from mlpserve.cli.train import train_and_tell
+from mlpserve.cli.terminal import say
 from mlpserve.examples import Example, example_rows
 from mlpserve.model.store import Store
 from mlpserve.runtime import ports
@@ -27,7 +28,6 @@ def command(
     ] = False,
 ) -> None:
     """Train a model on a simulated wind farm, serve it, and print calls to paste."""
-    from mlpserve.cli.describing import say
     from mlpserve.runtime.launch import preflight, serve
 
     store = Store(settings.models)
@@ -35,20 +35,26 @@ def command(
     if store.versions(NAME):
         say(f"{store.root / NAME} already holds a model, so none is trained.")
     else:
-        _train(store)
+        _train(store, train_only)
     if not train_only:
         row = example_rows(store.resolve(NAME)[0].manifest.model_schema, 1)[0]
         serve(settings, partial(_print_calls, settings, keyed, row))
 
 
-def _train(store: Store) -> None:
-    from mlpserve.cli.describing import say
+def _train(store: Store, last_step: bool) -> None:
+    extras.require("train")
+    from mlpserve.cli import training_screen as screen
     from mlpserve_training.demo import write_wind_table
+    from mlpserve_training.job import plan
 
     table = store.folder(NAME) / "simulated.csv"
     write_wind_table(table)
     say(f"Wrote {table}: mlpserve's own simulation of three wind turbines.")
-    train_and_tell(table, None, store.root, name=NAME, target="power")
+    job = plan(table, name=NAME, target="power")
+    screen.print_plan(job)
+    trained = screen.fit(job, store, promote=False)
+    if last_step:
+        screen.print_next_step(trained, store)
 
 
 def _print_calls(

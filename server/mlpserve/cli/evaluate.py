@@ -4,20 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
-from mlpserve.cli.common import (
-    DEFAULT_MODELS,
-    JsonOption,
-    ModelArgument,
-    ModelsOption,
-    console,
-    print_json,
-)
+from mlpserve.cli.arguments import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption
 from mlpserve.cli.reading import reads_table
 from mlpserve.cli.scoring import DeviceOption, TableArgument, resolve, row_progress, sum_up
+from mlpserve.cli.terminal import print_json, say
 from mlpserve.errors import quote
+from mlpserve.figures import counted
+from mlpserve.scoring.scores import LABELS
 from mlpserve.tables.options import ReadOptions
-
-_LABELS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "mse": "MSE", "huber": "Huber"}
 
 
 @reads_table
@@ -31,7 +25,7 @@ def command(
     ] = None,
     models: ModelsOption = DEFAULT_MODELS,
     device: DeviceOption = "auto",
-    as_json: JsonOption = False,
+    json: JsonOption = False,
 ) -> None:
     """Score a model on a table that holds the true values."""
     from mlpserve.scoring.evaluation import evaluate
@@ -43,7 +37,7 @@ def command(
         found = evaluate(predictor, table, ReadOptions(**reading), target, progress)
     tally = found.tally
     sum_up(tally)
-    if as_json:
+    if json:
         print_json(
             {
                 "name": bundle.name,
@@ -56,10 +50,9 @@ def command(
             }
         )
         return
-    screen = console()
-    screen.print(f"{bundle.name}:{bundle.version}, {quote(found.target)}, {tally.rows:,} rows")
-    for key, label in _LABELS.items():
+    say(f"{bundle.name}:{bundle.version}, {quote(found.target)}, {counted(tally.rows, 'row')}")
+    for key, label in LABELS.items():
         value = found.scores[key]
-        screen.print(f"  {label:<6}{'undefined' if value is None else f'{value:.6g}'}")
+        say(f"  {label:<6}{'undefined' if value is None else f'{value:.6g}'}")
     if found.coverage is not None:
-        screen.print(f"  {found.coverage:.1%} of the true values lie within the interval")
+        say(f"  {found.coverage:.1%} of the true values lie within the interval")

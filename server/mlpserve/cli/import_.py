@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mlpserve import extras
-from mlpserve.cli.common import DEFAULT_MODELS, JsonOption, ModelsOption, print_json
-from mlpserve.cli.reading import reads_table
+from mlpserve.cli.arguments import DEFAULT_MODELS, JsonOption, ModelsOption, PromoteOption
+from mlpserve.cli.reading import reads_table, require_table
+from mlpserve.cli.terminal import print_json, say
 from mlpserve.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -39,43 +40,39 @@ def command(
         str | None, typer.Option(metavar="NAME", help="The output to serve, if it has several.")
     ] = None,
     models: ModelsOption = DEFAULT_MODELS,
-    promote: Annotated[
-        bool, typer.Option("--promote", help="Make it live even if another version is.")
-    ] = False,
+    promote: PromoteOption = False,
     json: JsonOption = False,
 ) -> None:
     """Check a regressor that was trained elsewhere, and publish it as a bundle."""
-    from mlpserve.cli import describing
+    from mlpserve.cli import describing, records
     from mlpserve.model import rollout
     from mlpserve.model.store import Store, check_name
     from mlpserve.tables import ReadOptions, read_table
     from mlpserve_training.importing.pipeline import publish
 
     check_name(name)
-    if reading and table is None:
-        raise InvalidInput(f"--{next(iter(reading)).replace('_', '-')} needs --table")
+    require_table(reading, table)
     names = None if features is None else _split(features)
-    rows = None if table is None else read_table(table, ReadOptions(**reading)).whole()
+    rows = None if table is None else read_table(table, ReadOptions(**reading))
     store = Store(models)
     imported = publish(
         _read(file, output), store, name, features=names, table=rows, target=target, output=output
     )
     bundle = imported.bundle
-    for note in imported.notes:
-        describing.say(note, stderr=True)
+    say(*imported.notes, stderr=True)
     if promote:
         try:
             rollout.promote(store, name, int(bundle.version))
         except InvalidInput as error:
             raise InvalidInput(f"{bundle.path} is published, but not live: {error}") from None
-    record = describing.bundle_record(bundle)
+    record = records.of_bundle(bundle)
     if json:
         print_json(record | {"notes": imported.notes})
     else:
         describing.print_bundle(bundle)
     if record["state"] != "live":
-        line = describing.promote_command(store, name, bundle.version)
-        describing.say(f"To make it live: {line}", stderr=json)
+        obstacles = rollout.obstacles(store, name, bundle.manifest)
+        say(*describing.promotion(store, name, bundle.version, obstacles), stderr=json)
 
 
 def _split(features: str) -> list[str]:

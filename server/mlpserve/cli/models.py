@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlpserve.cli.common import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption, print_json
+from mlpserve.cli.arguments import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption
+from mlpserve.cli.terminal import print_json, say
 from mlpserve.errors import InvalidInput, ModelNotFound
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ ForceOption = Annotated[
 @command.command("list")
 def list_models(models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False) -> None:
     """List every version, with its state and scores."""
-    from mlpserve.cli import describing
+    from mlpserve.cli import describing, records
     from mlpserve.model.inventory import listing
     from mlpserve.model.store import Store
 
@@ -36,7 +37,7 @@ def list_models(models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False)
     store = Store(models)
     listings = [listing(store, name) for name in store.names()]
     if json:
-        print_json({"models": [describing.listing_record(found) for found in listings]})
+        print_json({"models": [records.of_listing(found) for found in listings]})
     else:
         describing.print_listings(store, listings)
 
@@ -46,16 +47,16 @@ def show(
     model: ModelArgument, models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False
 ) -> None:
     """Describe one version: its state, features, scores and origin."""
-    from mlpserve.cli import describing
+    from mlpserve.cli import describing, records
     from mlpserve.model.predictor import Predictor
     from mlpserve.model.store import Store
 
     bundle, note = Store(models).resolve(model)
     Predictor(bundle)  # raises, with the reason, if a server would refuse it
     if note:
-        describing.say(note, stderr=True)
+        say(note, stderr=True)
     if json:
-        print_json(describing.bundle_record(bundle))
+        print_json(records.of_bundle(bundle))
     else:
         describing.print_bundle(bundle)
 
@@ -122,15 +123,15 @@ def _chosen(name: str, version: int | None) -> tuple[str, int]:
 
 
 def _tell(name: str, live: "Live", json: bool) -> None:
-    from mlpserve.cli import describing
+    from mlpserve.cli import records
 
     if json:
-        print_json(describing.live_record(name, live))
+        print_json(records.of_live(name, live))
     elif live.canary:
         share = f"{live.canary.share * 100:g}%"
-        describing.say(
+        say(
             f"{name}:{live.canary.version} is the canary, with {share} of the requests; "
             f"{name}:{live.version} is live."
         )
     else:
-        describing.say(f"{name}:{live.version} is live, with all the requests.")
+        say(f"{name}:{live.version} is live, with all the requests.")

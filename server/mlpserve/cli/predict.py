@@ -8,17 +8,12 @@ from typing import Annotated, Any
 import typer
 
 from mlpserve import extras
-from mlpserve.cli.common import (
-    DEFAULT_MODELS,
-    JsonOption,
-    ModelArgument,
-    ModelsOption,
-    console,
-    print_json,
-)
+from mlpserve.cli.arguments import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption
 from mlpserve.cli.reading import reads_table
 from mlpserve.cli.scoring import DeviceOption, TableArgument, resolve, row_progress, sum_up
+from mlpserve.cli.terminal import print_json, say
 from mlpserve.errors import InvalidInput
+from mlpserve.figures import counted
 from mlpserve.model.placement import check_request
 from mlpserve.tables.options import ReadOptions
 
@@ -47,10 +42,10 @@ def command(
         str | None,
         typer.Option("--ray", metavar="ADDRESS", help="Score on this running Ray cluster."),
     ] = None,
-    as_json: JsonOption = False,
+    json: JsonOption = False,
 ) -> None:
     """Write a table's columns, followed by the model's predictions."""
-    if as_json and output is None:
+    if json and output is None:
         raise InvalidInput("--json needs -o, since the predictions would share standard output")
     from mlpserve.scoring.files import predict_files
 
@@ -77,11 +72,10 @@ def command(
             progress=stack.enter_context(row_progress()),
         )
     sum_up(tally)
-    if as_json:
+    if json:
         counts = {"rows": tally.rows, "failed": tally.failed, "warnings": tally.warnings}
         used = {"name": bundle.name, "version": bundle.version, "device": tally.device}
         print_json(used | {"output": output} | counts)
     elif output is not None:
         failed = f", {tally.failed:,} of them with an error" if tally.failed else ""
-        rows = f"{tally.rows:,} row{'' if tally.rows == 1 else 's'}"
-        console().print(f"Wrote {rows} to {output}{failed}.")
+        say(f"Wrote {counted(tally.rows, 'row')} to {output}{failed}.")

@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
 import typer
 from pydantic import ValidationError
 
+from mlpserve.cli.arguments import Command, flag, keyword, parameters_of, signed
 from mlpserve.errors import InvalidInput
 from mlpserve.tables.options import ReadOptions
 
@@ -25,7 +26,7 @@ _METAVARS = {
 }
 
 
-def reads_table(command: Callable[..., None]) -> Callable[..., None]:
+def reads_table(command: Command) -> Command:
     """Give `command` the options. Its parameter `reading` gets those that the user set, checked."""
 
     @functools.wraps(command)
@@ -36,29 +37,25 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
         except ValidationError as error:
             first = error.errors()[0]
             cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            raise InvalidInput(f"{_flag(str(first['loc'][0]))} {cause}") from None
+            raise InvalidInput(f"{flag(str(first['loc'][0]))} {cause}") from None
         command(**arguments, reading=options.model_dump(exclude_unset=True))
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    parameters = [*own, *map(_parameter, ReadOptions.model_fields)]
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_options
+    own = parameters_of(command, but="reading")
+    return signed(with_options, [*own, *map(_parameter, ReadOptions.model_fields)])
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def require_table(reading: dict[str, Any], table: Path | None) -> None:
+    """For a command whose table is optional."""
+    if reading and table is None:
+        raise InvalidInput(f"{flag(next(iter(reading)))} needs --table")
 
 
 def _parameter(name: str) -> inspect.Parameter:
     option = typer.Option(
-        "--header/--no-header" if name == "header" else _flag(name),
+        "--header/--no-header" if name == "header" else flag(name),
         metavar=_METAVARS.get(name),
         help=ReadOptions.model_fields[name].description,
         rich_help_panel="Reading the table",
         show_default=False,
     )
-    annotation = Annotated[_TYPES.get(name, str) | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return keyword(name, _TYPES.get(name, str) | None, option)

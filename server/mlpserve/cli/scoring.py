@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from mlpserve.cli.common import console
+from mlpserve.cli.terminal import progress_bar, say
 from mlpserve.model.bundle import Bundle
 from mlpserve.model.store import Store
 
@@ -26,18 +26,14 @@ DeviceOption = Annotated[
 def resolve(model: str, models: Path) -> Bundle:
     bundle, note = Store(models).resolve(model)
     if note:
-        console(stderr=True).print(note)
+        say(note, stderr=True)
     return bundle
 
 
 @contextmanager
 def row_progress() -> Iterator[Callable[[float, int], None]]:
-    screen = console(stderr=True)
-    columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[rows]:,} rows"))
-    with Progress(
-        *columns, TimeRemainingColumn(), console=screen, transient=True,
-        disable=not screen.is_terminal, redirect_stdout=False,
-    ) as bar:  # fmt: skip
+    rows = TextColumn("{task.fields[rows]:,} rows")
+    with progress_bar(BarColumn(), TaskProgressColumn(), rows, TimeRemainingColumn()) as bar:
         task = bar.add_task("", total=1, rows=0)
         yield lambda share, rows: bar.update(task, completed=share, rows=rows)
 
@@ -45,5 +41,4 @@ def row_progress() -> Iterator[Callable[[float, int], None]]:
 def sum_up(tally: "Tally") -> None:
     device = tally.device
     chosen = [f"Ran on {device.name}: {device.reason}."] if device else []
-    for line in (*chosen, *tally.notes, *(f"warning: {text}" for text in tally.warnings)):
-        console(stderr=True).print(line)
+    say(*chosen, *tally.notes, *(f"warning: {text}" for text in tally.warnings), stderr=True)

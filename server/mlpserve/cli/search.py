@@ -1,27 +1,22 @@
 """`mlpserve search`: train many networks at once, rank them, and publish the winner."""
 
 import time
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from mlpserve import extras
-from mlpserve.cli.common import DEFAULT_MODELS, JsonOption, ModelsOption, print_json
-from mlpserve.cli.preparing import PromoteOption, RecipeOption, TableArgument, prepares_table
+from mlpserve.cli.arguments import DEFAULT_MODELS, JsonOption, ModelsOption, PromoteOption
+from mlpserve.cli.preparing import RecipeOption, TableArgument, prepares_table
+from mlpserve.cli.terminal import print_json, print_table, say
 from mlpserve.errors import InvalidInput
+from mlpserve.figures import figure
 
 if TYPE_CHECKING:
     from mlpserve_training.search.ranking import Leaderboard
     from mlpserve_training.search.running import Run
 
 _LISTED = 10
-
-
-class Publish(StrEnum):
-    best = "best"
-    smallest = "smallest"
-    none = "none"
 
 
 @prepares_table
@@ -33,8 +28,9 @@ def command(
         int | None, typer.Option(metavar="N", help="Try only N candidates, drawn at random.")
     ] = None,
     publish: Annotated[
-        Publish, typer.Option(help="The best candidate, or the smallest within noise of it.")
-    ] = Publish.best,
+        Literal["best", "smallest", "none"],
+        typer.Option(help="The best candidate, or the smallest within noise of it."),
+    ] = "best",
     ray: Annotated[
         str | None,
         typer.Option("--ray", metavar="ADDRESS", help="Train on this running Ray cluster."),
@@ -51,10 +47,9 @@ def command(
     extras.require("train")
     if ray is not None:
         extras.require("ray")
-    if promote and publish is Publish.none:
+    if promote and publish == "none":
         raise InvalidInput("--promote needs a version, but --publish none makes none")
     from mlpserve.cli import training_screen as screen
-    from mlpserve.cli.describing import say
     from mlpserve.model.store import Store
     from mlpserve_training.search.plan import plan_search
     from mlpserve_training.search.running import Run
@@ -70,15 +65,12 @@ def command(
         _print_leaders(board)
         say(f"Leaderboard: {leaderboard}")
         say(f"Heat maps and error against size: {page}")
-        if publish is not Publish.none:
-            winner = (board.best if publish is Publish.best else board.smallest).candidate
+        if publish != "none":
+            winner = (board.best if publish == "best" else board.smallest).candidate
             say("")
             say(f"Training {winner}, alone, to publish it.")
-            with screen.progress_bar("Training") as progress:
-                from mlpserve_training import pipeline
-
-                trained = pipeline.run(search.job_for(winner), store, promote, progress)
-            screen.print_result(trained, store, promote)
+            trained = screen.fit(search.job_for(winner), store, promote)
+            screen.print_next_step(trained, store, promote)
     if json:
         found = {
             "candidates": len(board.entries),
@@ -93,8 +85,7 @@ def command(
 
 
 def _finish(run: "Run", ray: str | None) -> "Leaderboard":
-    from mlpserve.cli.describing import say
-    from mlpserve.cli.training_screen import progress_bar
+    from mlpserve.cli.training_screen import progress
 
     count, fitting = len(run.search.candidates), run.search.job.recipe.fitting
     length = f"{fitting.epochs:,} epochs in batches of {fitting.batch_size:,}"
@@ -103,8 +94,8 @@ def _finish(run: "Run", ray: str | None) -> "Leaderboard":
         say(f"Resuming: {run.resumed:,} were already trained.")
     began = time.monotonic()
     try:
-        with progress_bar("Searching") as progress:
-            board = run.finish(ray, progress)
+        with progress("Searching") as advance:
+            board = run.finish(ray, advance)
     except KeyboardInterrupt:
         say("Interrupted. The same command resumes the search.", stderr=True)
         raise
@@ -114,9 +105,6 @@ def _finish(run: "Run", ray: str | None) -> "Leaderboard":
 
 
 def _print_leaders(board: "Leaderboard") -> None:
-    from mlpserve.cli.describing import print_table, say
-    from mlpserve_training.figures import figure
-
     rows = [
         (
             *(str(rank), entry.candidate.layers, f"{entry.candidate.rate:g}"),
@@ -126,7 +114,7 @@ def _print_leaders(board: "Leaderboard") -> None:
         for rank, entry, remark in board.leaders(_LISTED)
     ]
     say("")
-    print_table(("rank", "layers", "rate", "parameters", "RMSE", "MAE", ""), rows)
+    print_table(("rank", "layers", "rate", "parameters", "RMSE", "MAE", ""), rows, ("RMSE", "MAE"))
     say("")
     close = sum(entry.within_noise for entry in board.entries) - 1
     say(

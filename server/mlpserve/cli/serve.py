@@ -1,27 +1,22 @@
 """`mlpserve serve`, whose flags and variables are made from `Settings`."""
 
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from pydantic import ValidationError
 
+from mlpserve.cli.arguments import Command, flag, keyword, parameters_of, signed
 from mlpserve.errors import InvalidInput
 from mlpserve.serving.settings import Settings
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def variable(name: str) -> str:
     return f"MLPSERVE_{name.upper()}"
 
 
-def takes_settings(run: Callable[..., None]) -> Callable[..., None]:
-    """Turn a function of `Settings`, and of any options of its own, into a command."""
-    _, *own = inspect.signature(run).parameters.values()
+def takes_settings(run: Command) -> Command:
+    """Turn a function of `settings`, and of any options of its own, into a command."""
+    own = parameters_of(run, but="settings")
 
     def wrapper(**given: Any) -> None:
         others = {option.name: given.pop(option.name) for option in own}
@@ -37,22 +32,17 @@ def takes_settings(run: Callable[..., None]) -> Callable[..., None]:
             raise InvalidInput(f"{flag(name)} cannot be {first['input']}. {cause}") from None
         run(settings, **others)
 
-    options = own + [
-        inspect.Parameter(
+    options = [
+        keyword(
             name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=field.default,
-            annotation=Annotated[
-                field.annotation,
-                typer.Option(flag(name), envvar=variable(name), help=field.description),
-            ],
+            field.annotation,
+            typer.Option(flag(name), envvar=variable(name), help=field.description),
+            field.default,
         )
         for name, field in Settings.model_fields.items()
     ]
-    wrapper.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {option.name: option.annotation for option in options}
     wrapper.__doc__ = run.__doc__
-    return wrapper
+    return signed(wrapper, own + options)
 
 
 @takes_settings

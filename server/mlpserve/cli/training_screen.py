@@ -5,21 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from typing import Any
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from mlpserve.cli.common import console
-from mlpserve.cli.describing import models_option, print_table, promote_command, say
+from mlpserve.cli import describing
+from mlpserve.cli.terminal import print_table, progress_bar, say
 from mlpserve.model.bundle import REPORT
 from mlpserve.model.store import Store
 from mlpserve_training.dataset import Decision
-from mlpserve_training.figures import figure
 from mlpserve_training.job import Job
 from mlpserve_training.result import Trained
 
 # Past this many columns, those that are used for the same reason share a line.
 _LISTED_COLUMNS = 25
 _NAMED_COLUMNS = 4
-_SHOWN_BREAKS = 3
 
 
 def aside(json: bool) -> AbstractContextManager[object]:
@@ -31,64 +29,56 @@ def print_plan(job: Job) -> None:
     dataset = job.dataset
     print_table(("column", "used as", "why", "to change"), _lines(dataset.decisions))
     say("")
-    for note in dataset.notes:
-        say(note)
+    say(*dataset.notes)
     kind = {"random": "at random", "ordered": "in order", "grouped": "by group"}[dataset.split]
     counts = f"{len(dataset.train):,} to train on and {len(dataset.test):,} to test on"
     given = job.recipe.data.test_table or job.recipe.data.test_rows or not len(dataset.test)
     say(f"Read {dataset.rows_read:,} rows: {counts}{'' if given else f', split {kind}'}.")
-    for caution in dataset.cautions:
-        say(f"Caution: {caution}")
+    say(*(f"Caution: {caution}" for caution in dataset.cautions))
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+def progress(label: str) -> Iterator[Callable[[float], None]]:
     """A bar on a terminal; elsewhere a line at each quarter."""
-    screen = console(stderr=True)
     columns = TextColumn(label), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+    with progress_bar(*columns) as bar:
         task = bar.add_task(label, total=None)
 
         def advance(share: float) -> None:
-            if not screen.is_terminal and int(share * 4) > int(bar.tasks[0].completed * 4):
-                screen.print(f"{label}: {share:.0%}")
+            if bar.disable and int(share * 4) > int(bar.tasks[0].completed * 4):
+                say(f"{label}: {share:.0%}", stderr=True)
             bar.update(task, total=1 if share < 1 else None, completed=share)
 
         yield advance
 
 
-def print_result(trained: Trained, store: Store, promote: bool) -> None:
+def fit(job: Job, store: Store, promote: bool) -> Trained:
+    """Train and publish, and then show the scores."""
+    with progress("Training") as advance:
+        from mlpserve_training import pipeline  # slow, so the bar comes first
+
+        trained = pipeline.run(job, store, promote, advance)
     metrics = trained.metrics
-    part = next(part for part in ("test", "validation", "train") if part in metrics)
-    scored = {"this model": metrics[part], **metrics["baselines"]}
-    rows = [(name, *(figure(s[k]) for k in ("rmse", "mae", "r2"))) for name, s in scored.items()]
+    part = next(part for part in describing.PARTS if part in metrics)
     say("")
-    print_table((f"on {part} rows", "RMSE", "MAE", "R²"), rows)
+    describing.print_scores(f"on {part} rows", {"this model": metrics[part]} | metrics["baselines"])
     say("")
     if trained.verdict not in trained.cautions:
         say(trained.verdict)
-    intervals = metrics.get("intervals")
-    if intervals and intervals["coverage"] is not None:
-        say(
-            f"Its {intervals['nominal']:.0%} intervals covered {intervals['coverage']:.1%} of the "
-            f"test rows, at a mean width of {figure(intervals['width'])}."
-        )
-    for caution in trained.cautions:
-        say(f"Caution: {caution}")
+    describing.print_coverage(metrics)
+    say(*(f"Caution: {caution}" for caution in trained.cautions))
     say(f"Report: {trained.path / REPORT}")
+    return trained
+
+
+def print_next_step(trained: Trained, store: Store, promote: bool = False) -> None:
     published = f"Published {trained.name}:{trained.version}"
-    command = promote_command(store, trained.name, trained.version)
     if trained.live:
-        serve = f"mlpserve serve{models_option(store)}"
+        serve = f"mlpserve serve{describing.models_option(store)}"
         say(f"{published}, which is live. To serve it: {serve}")
-    elif trained.breaks:
-        more = "; ..." if len(trained.breaks) > _SHOWN_BREAKS else ""
-        outcome = "but did not promote it" if promote else "which is not live"
-        say(f"{published}, {outcome}. It would break callers of the live version:")
-        say(f"  {'; '.join(trained.breaks[:_SHOWN_BREAKS])}{more}")
-        say(f"To make it live all the same: {command} --force")
     else:
-        say(f"{published}, which is not live. To make it live: {command}")
+        say(f"{published}, {'but did not promote it' if promote else 'which is not live'}.")
+        say(*describing.promotion(store, trained.name, trained.version, trained.breaks))
 
 
 def record(trained: Trained) -> dict[str, Any]:

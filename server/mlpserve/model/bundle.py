@@ -12,6 +12,8 @@ from mlpserve.model.manifest import FORMAT, Manifest
 
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
+KERAS = "model.keras"
+RECIPE = "recipe.toml"
 REPORT = "report.html"
 
 

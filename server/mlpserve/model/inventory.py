@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mlpserve.errors import InvalidBundle, ModelNotFound
+from mlpserve.model.bundle import Bundle
 from mlpserve.model.manifest import Manifest
 from mlpserve.model.predictor import Predictor
-from mlpserve.model.store import Live, Store
+from mlpserve.model.store import NAME, VERSION, Live, Store
 
 Role = Literal["live", "canary", "waiting", "earlier"]
 
@@ -33,30 +34,38 @@ class Listing:
 
 def listing(store: Store, name: str) -> Listing:
     """Every version, and any that should be taking traffic but is gone from the disk."""
-    live, fault = live_or_fault(store, name)
+    live, fault = _live_or_fault(store, name)
     versions = {*store.versions(name)}
     if live:
         versions |= {live.version, (live.canary or live).version}
-    return Listing(name, live, fault, tuple(entry(store, name, v, live) for v in sorted(versions)))
+    return Listing(name, live, fault, tuple(_entry(store, name, v, live) for v in sorted(versions)))
 
 
-def live_or_fault(store: Store, name: str) -> tuple[Live | None, str | None]:
+def role_of(bundle: Bundle) -> Role | None:
+    """None for a bundle that lies outside a models folder."""
+    if not (NAME.fullmatch(bundle.name) and VERSION.fullmatch(bundle.version)):
+        return None
+    live, _ = _live_or_fault(Store(bundle.path.absolute().parents[1]), bundle.name)
+    return _role(int(bundle.version), live)
+
+
+def _live_or_fault(store: Store, name: str) -> tuple[Live | None, str | None]:
     try:
         return store.live(name), None
     except InvalidBundle as error:
         return None, str(error)
 
 
-def entry(store: Store, name: str, version: int, live: Live | None) -> Entry:
+def _entry(store: Store, name: str, version: int, live: Live | None) -> Entry:
     """A version is broken unless it loads and answers its check rows, as a server requires."""
     try:
         manifest = Predictor(store.open(name, version)).bundle.manifest
     except (InvalidBundle, ModelNotFound) as error:
-        return Entry(version, role(version, live), None, str(error))
-    return Entry(version, role(version, live), manifest)
+        return Entry(version, _role(version, live), None, str(error))
+    return Entry(version, _role(version, live), manifest)
 
 
-def role(version: int, live: Live | None) -> Role:
+def _role(version: int, live: Live | None) -> Role:
     if live is None:
         return "waiting"
     if live.canary and version == live.canary.version:

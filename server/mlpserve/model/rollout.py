@@ -63,6 +63,15 @@ def canary(store: Store, name: str, version: int, share: float, *, force: bool =
     return live
 
 
+def obstacles(store: Store, name: str, new: Manifest) -> list[str]:
+    """Why it would take `force` to promote a version with this manifest."""
+    try:
+        live = store.live(name)
+    except InvalidBundle as error:
+        return [str(error)]
+    return _breaks_of(store, name, live.version, new) if live else []
+
+
 def breaks(old: Manifest, new: Manifest) -> list[str]:
     """The ways in which a request that works against `old` could fail or change meaning."""
     before, after = old.model_schema, new.model_schema
@@ -107,12 +116,15 @@ def _proven(store: Store, name: str, version: int) -> Manifest:
     return Predictor(store.open(name, version)).bundle.manifest
 
 
-def _refuse_breaks(store: Store, name: str, live: int, version: int, new: Manifest) -> None:
+def _breaks_of(store: Store, name: str, live: int, new: Manifest) -> list[str]:
     try:
-        old = _proven(store, name, live)
+        return breaks(_proven(store, name, live), new)
     except (InvalidBundle, ModelNotFound):
-        return  # replacing a broken version is the way out, and must not be blocked
-    if found := breaks(old, new):
+        return []  # replacing a broken version is the way out, and must not be blocked
+
+
+def _refuse_breaks(store: Store, name: str, live: int, version: int, new: Manifest) -> None:
+    if found := _breaks_of(store, name, live, new):
         more = f" (and {len(found) - 5} more)" if len(found) > 5 else ""
         raise InvalidInput(
             f"{name}:{version} would break callers of {name}:{live}: {'; '.join(found[:5])}{more}. "

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import Field, PositiveInt, ValidationError
 
+from mlpserve.drafts import replacing, writing_to
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound, nearest, quote
 from mlpserve.model.bundle import MANIFEST, Bundle
 from mlpserve.schema import Frozen
@@ -122,7 +123,7 @@ class Store:
     def folder(self, name: str) -> Path:
         """The model's folder, made if need be."""
         folder = self.root / check_name(name)
-        with self._writing(folder):
+        with writing_to(folder):
             folder.mkdir(parents=True, exist_ok=True)
         return folder
 
@@ -130,7 +131,7 @@ class Store:
     def stage(self, name: str) -> Iterator[Path]:
         """A hidden folder to build a bundle in. It is removed unless `publish` has taken it."""
         folder = self.root / f"{_STAGING}{check_name(name)}-{uuid.uuid4().hex}"
-        with self._writing(self.root):
+        with writing_to(self.root):
             folder.mkdir(parents=True)
         self._remove_abandoned()
         try:
@@ -165,17 +166,15 @@ class Store:
     def locked(self, name: str) -> Iterator[None]:
         """Exclude other writers of this model. Readers need no lock: every change is a rename."""
         folder = self.root / check_name(name)
-        with self._writing(folder), (folder / ".lock").open("w") as lock:
+        with writing_to(folder), (folder / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def write_live(self, name: str, live: Live) -> None:
         """Call while `locked`."""
-        draft = self.root / name / f".{LIVE}"
-        draft.write_text(live.model_dump_json(exclude_defaults=True) + "\n")
-        _flush(draft)
-        draft.replace(self.root / name / LIVE)
-        _flush(draft.parent)
+        with replacing(self.root / name / LIVE) as file:
+            file.write(live.model_dump_json(exclude_defaults=True).encode() + b"\n")
+        _flush(self.root / name)
 
     def _remove_abandoned(self) -> None:
         """What killed runs staged. The age covers a run whose lock this machine cannot see."""
@@ -184,13 +183,6 @@ class Store:
                 if time.time() - os.fstat(descriptor).st_mtime > _ABANDONED_SECONDS:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(folder)
-
-    @contextmanager
-    def _writing(self, folder: Path) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InvalidInput(f"cannot write to {folder}: {error.strerror}") from None
 
     def _known_versions(self, name: str) -> list[int]:
         if versions := self.versions(name):

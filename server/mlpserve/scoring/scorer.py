@@ -9,16 +9,16 @@ import numpy as np
 
 from mlpserve.cores import usable_cores
 from mlpserve.errors import InvalidInput, ModelFault, quote
+from mlpserve.figures import counted
 from mlpserve.model.binding import GPU_PIECE_ROWS
-from mlpserve.model.bundle import Bundle
+from mlpserve.model.bundle import RECIPE, Bundle
 from mlpserve.model.placement import Device, Workload
 from mlpserve.model.predictor import Predictor
 from mlpserve.schema import Category, Feature, Matrix, Number, Schema
 from mlpserve.tables import ReadOptions, Source, Table
-from mlpserve.tables.table import Values, counted
+from mlpserve.tables.table import Values
 from mlpserve.validator import Column
 
-_RECIPE = "recipe.toml"
 _NOTES = 10
 
 
@@ -39,8 +39,8 @@ class Inputs:
     @classmethod
     def of(cls, bundle: Bundle, options: ReadOptions) -> "Inputs":
         """Training's missing markers and units hold, but not its separator or decimal mark."""
-        known = _RECIPE in bundle.manifest.checksums
-        data = tomllib.loads(bundle.read(_RECIPE).decode()).get("data", {}) if known else {}
+        known = RECIPE in bundle.manifest.checksums
+        data = tomllib.loads(bundle.read(RECIPE).decode()).get("data", {}) if known else {}
         missing = (*options.missing, *map(str, data.get("missing", ())))
         options = options.model_copy(update={"missing": missing})
         columns, units = tuple(data.get("columns", ())), data.get("units", {})

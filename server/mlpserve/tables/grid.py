@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from mlpserve.errors import quote
+from mlpserve.figures import counted
 from mlpserve.headings import tidy
 from mlpserve.tables.layout import Layout, Row, footer
-from mlpserve.tables.table import Table, counted
+from mlpserve.tables.table import Table
 
 _FOOTER_ROWS = 30
 

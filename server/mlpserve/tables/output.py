@@ -3,10 +3,8 @@
 import csv
 import gzip
 import io
-import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from typing import IO, Any, Literal, Self
 
 import polars as pl
 
+from mlpserve.drafts import replacing, writing_to
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.tables import parquet
 from mlpserve.tables.table import Table
@@ -55,8 +54,8 @@ class Format:
         kind = _KINDS.get(Path(name.removesuffix(".gz")).suffix)
         if kind is None or (kind == "parquet" and name.endswith(".gz")):
             raise InvalidInput(
-                f"cannot write {path}: its name must end in .csv, .tsv or .jsonl, with or without "
-                ".gz, or in .parquet"
+                f"cannot write to {path}: its name must end in .csv, .tsv or .jsonl, with or "
+                "without .gz, or in .parquet"
             )
         header = first.written if first.has_header else first.names
         if kind not in _SEPARATORS:
@@ -117,28 +116,21 @@ class Format:
 @contextmanager
 def writing(path: Path | None, form: Format) -> Iterator[Callable[[Any], object]]:
     """Gives a function that writes the next chunk. With no path, the result goes to stdout."""
-    try:
-        with _draft(path) as file:
-            if form.kind == "parquet":
-                kinds = [*form.own.values(), *form.added.values()]
-                with parquet.writing(file, dict(zip(form.header, kinds, strict=True))) as write:
-                    yield write
-            else:
-                file.write(form.start())
-                yield file.write
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InvalidInput(
-            f"cannot write {path or 'the output'}: {error.strerror or error}"
-        ) from None
+    with writing_to(path or "standard output"), _draft(path) as file:
+        if form.kind == "parquet":
+            kinds = [*form.own.values(), *form.added.values()]
+            with parquet.writing(file, dict(zip(form.header, kinds, strict=True))) as write:
+                yield write
+        else:
+            file.write(form.start())
+            yield file.write
 
 
 @contextmanager
 def _draft(path: Path | None) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` if the block ends well, and otherwise vanishes."""
+    """Nothing reaches `path`, be it a file or a pipe, unless the block ends well."""
     if path is not None and path.is_dir():
-        raise InvalidInput(f"cannot write {path}: it is a folder")
+        raise InvalidInput(f"cannot write to {path}: it is a folder")
     if path is None or (path.exists() and not path.is_file()):  # such as a pipe
         with tempfile.TemporaryFile() as file:
             yield file
@@ -148,17 +140,8 @@ def _draft(path: Path | None) -> Iterator[IO[bytes]]:
         return
     final = path.resolve()
     final.parent.mkdir(parents=True, exist_ok=True)
-    draft = final.with_name(f".{final.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        with draft.open("xb") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(final, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(final)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(final) as draft:
+        yield draft
 
 
 def _inert(column: pl.Series) -> pl.Series:

@@ -19,10 +19,11 @@ import orjson
 import polars as pl
 
 from mlpserve.errors import InvalidInput
+from mlpserve.figures import counted
 from mlpserve.tables import decoding, delimited, parquet, workbook
 from mlpserve.tables.layout import column_names
 from mlpserve.tables.options import ReadOptions
-from mlpserve.tables.table import Table, counted
+from mlpserve.tables.table import Table
 
 PIECE_BYTES = 1 << 22
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from mlpserve import headings
 from mlpserve.errors import InvalidInput, nearest, quote
+from mlpserve.figures import counted
 from mlpserve.schema import Matrix
 from mlpserve.tables import numbers, times
 from mlpserve.tables.options import ReadOptions
@@ -312,10 +313,6 @@ class Table:
             [word.replace(",", ".") for word in self._marker_words], dtype=pl.String
         )
         return markers.cast(pl.Float64, strict=False).drop_nulls().to_list()
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
 def _tidy_level(text: str) -> str:

@@ -247,4 +247,4 @@ def test_the_commands_in_the_docs(write, table, tmp_path, monkeypatch):
         for line in examples("docs/importing.md")
     )
     assert "power:1 (live)" in first
-    assert "To make it live: mlpserve models promote power 2" in second
+    assert "To make power:2 live: mlpserve models promote power 2" in second

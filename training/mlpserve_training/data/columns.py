@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 
 from mlpserve.errors import InvalidInput, quote
+from mlpserve.figures import counted
 from mlpserve.schema import CalendarPart, Matrix
 from mlpserve.tables import Table
-from mlpserve.tables.table import Ambiguous, Values, counted
+from mlpserve.tables.table import Ambiguous, Values
 from mlpserve.validator import Coded
 from mlpserve_training.data import kinds
 from mlpserve_training.data_recipe import DataRecipe

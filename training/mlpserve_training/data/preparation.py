@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from mlpserve.errors import InvalidInput, quote
+from mlpserve.figures import counted
 from mlpserve.schema import FLOAT32_MAX, Category, Feature, Matrix, Number, Schema, Time
 from mlpserve.tables import Table, read_table
-from mlpserve.tables.table import counted
 from mlpserve_training.data import columns as roles
 from mlpserve_training.data.columns import Column
 from mlpserve_training.data.filters import passing

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from mlpserve_training.figures import figure
+from mlpserve.figures import figure
 from mlpserve_training.report import measures
 from mlpserve_training.report.findings import Findings
 from mlpserve_training.report.measures import Answers, Coverage

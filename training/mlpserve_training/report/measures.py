@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from mlpserve.figures import figure
 from mlpserve.schema import Matrix
 from mlpserve_training.baselines import sample
 from mlpserve_training.dataset import Part
-from mlpserve_training.figures import figure
 from mlpserve_training.report.findings import Findings
 
 ANSWERED_ROWS = 50_000

@@ -6,15 +6,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from mlpserve.figures import figure
+from mlpserve.scoring.scores import LABELS
 from mlpserve_training.baselines import verdict
 from mlpserve_training.dataset import Dataset
-from mlpserve_training.figures import figure
 from mlpserve_training.report import intervals, measures, plots
 from mlpserve_training.report.charts import SIDE
 from mlpserve_training.report.findings import Findings
 from mlpserve_training.report.measures import Answers
 
-_SCORES = {"mse": "MSE", "rmse": "RMSE", "mae": "MAE", "huber": "Huber", "r2": "R²"}
 _RANKED_FEATURES = 20
 _DRAWN_UNITS = 7
 _ORIGINS = {
@@ -58,7 +58,7 @@ def write_report(path: Path, findings: Findings) -> None:
         held=held,
         part=answers.part,
         split=_ORIGINS[origin],
-        score_names=_SCORES,
+        score_names=LABELS,
         verdict=verdict(rmse, findings.baselines, held or ""),
         cautions=[*dict.fromkeys([*dataset.cautions, *findings.cautions])],
         curve=plots.fitted_curve(findings, target),

@@ -1,9 +1,6 @@
 """What training a group gives, and the folder that keeps it so that a search can resume."""
 
 import hashlib
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -12,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mlpserve
-from mlpserve.errors import InvalidInput
+from mlpserve.drafts import replacing, writing_to
 from mlpserve_training.search.groups import Group
 from mlpserve_training.search.plan import Search
 
@@ -41,7 +38,7 @@ class Journal:
         self.folder = parent / f"search-{digest.hexdigest()[:12]}"
 
     def create(self) -> None:
-        with self._writing():
+        with writing_to(self.folder):
             (self.folder / "groups").mkdir(parents=True, exist_ok=True)
 
     def read(self, group: Group) -> Outcome | None:
@@ -53,28 +50,15 @@ class Journal:
             return None
 
     def write(self, group: Group, outcome: Outcome) -> None:
-        with self.replacing(self._path(group)) as draft, draft.open("wb") as file:
+        with writing_to(self.folder), replacing(self._path(group)) as file:
             np.savez(file, **vars(outcome))
 
-    @contextmanager
-    def replacing(self, path: Path) -> Iterator[Path]:
-        """A draft that takes the place of `path` once it is whole."""
-        draft = path.with_name(f".{uuid.uuid4().hex}")
-        with self._writing():
-            try:
-                yield draft
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+    def save(self, name: str, text: str) -> Path:
+        with writing_to(self.folder), replacing(self.folder / name) as file:
+            file.write(text.encode())
+        return self.folder / name
 
     def _path(self, group: Group) -> Path:
         return (
             self.folder / "groups" / f"{hashlib.sha256(repr(group).encode()).hexdigest()[:16]}.npz"
         )
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InvalidInput(f"cannot write to {self.folder}: {error.strerror}") from None

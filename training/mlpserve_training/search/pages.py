@@ -1,6 +1,7 @@
 """A leaderboard as records, as a CSV file and as a page with its charts."""
 
 import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -38,16 +39,13 @@ def record(board: Leaderboard, rank: int) -> dict[str, Any]:
 
 def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path, Path]:
     """Returns the paths of the CSV file and of the page."""
-    table, page = journal.folder / "leaderboard.csv", journal.folder / "search.html"
     records = [record(board, rank) for rank in range(1, len(board.entries) + 1)]
-    with journal.replacing(table) as draft, draft.open("w", newline="") as file:
-        writer = csv.DictWriter(file, records[0], lineterminator="\n")
-        writer.writeheader()
-        for row in records:
-            writer.writerow(
-                row | {k: " ".join(map(str, row[k])) for k in ("widths", "activations")}
-            )
-    text = render(
+    table = io.StringIO()
+    writer = csv.DictWriter(table, records[0], lineterminator="\n")
+    writer.writeheader()
+    for row in records:
+        writer.writerow(row | {k: " ".join(map(str, row[k])) for k in ("widths", "activations")})
+    page = render(
         "mlpserve_training.search",
         "search.html.jinja",
         name=name,
@@ -57,9 +55,7 @@ def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path
         chart=_error_against_size(board),
         standard_errors=STANDARD_ERRORS,
     )
-    with journal.replacing(page) as draft:
-        draft.write_text(text, "utf-8")
-    return table, page
+    return journal.save("leaderboard.csv", table.getvalue()), journal.save("search.html", page)
 
 
 def _error_against_size(board: Leaderboard) -> Chart:

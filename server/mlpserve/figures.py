@@ -13,3 +13,7 @@ def figure(value: float | None, digits: int = 4) -> str:
     if not -5 < power < 12:
         return f"{value:.{digits - 1}e}"
     return f"{value:,.{max(digits - 1 - power, 0)}f}"
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

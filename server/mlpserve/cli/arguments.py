@@ -1,0 +1,48 @@
+"""Options that the subcommands share, and the means to make options from declared fields."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_MODELS = Path("models")
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="NAME, NAME:VERSION or a bundle's path.")
+]
+ModelsOption = Annotated[
+    Path,
+    typer.Option("--models", metavar="DIR", envvar="MLPSERVE_MODELS", help="The models folder."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+PromoteOption = Annotated[bool, typer.Option("--promote", help="Make the new version live.")]
+
+Command = Callable[..., None]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def keyword(name: str, kind: Any, option: Any, default: Any = None) -> inspect.Parameter:
+    """The parameter that Typer reads as `option`."""
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+    )
+
+
+def parameters_of(command: Command, but: str) -> list[inspect.Parameter]:
+    return [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for parameter in inspect.signature(command).parameters.values()
+        if parameter.name != but
+    ]
+
+
+def signed(wrapper: Command, parameters: Sequence[inspect.Parameter]) -> Command:
+    """Make a function of `**arguments` show Typer these parameters."""
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
