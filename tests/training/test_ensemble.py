@@ -19,7 +19,9 @@ from mlpserve_training.backend import keras, tf
 from mlpserve_training.curves import Curves, category_shapes, number_shapes
 from mlpserve_training.demo import write_wind_table
 from mlpserve_training.intervals import Calibration
+from mlpserve_training.job import Job
 from mlpserve_training.members import Members, Signals
+from mlpserve_training.pipeline import fit_model
 from mlpserve_training.recipe import Limits, Recipe
 from mlpserve_training.sizing import size
 from tests import docs
@@ -176,15 +178,24 @@ def test_it_predicts_the_mean_of_skewed_noise():
     assert found["prediction"].mean() == pytest.approx(dataset.train.target.mean(), abs=0.15)
 
 
-def test_a_null_that_training_never_saw_gets_a_wide_interval():
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"preset": "fast"},
+        {"network": {"layers": [{"units": 16}]}, "fitting": {"epochs": 30, "rate": 0.01}},
+    ],
+    ids=["default model", "own network"],
+)
+def test_a_null_that_training_never_saw_gets_an_interval_that_covers(recipe):
     random = np.random.default_rng(0)
     x = random.uniform(size=(4000, 2))
     y = 10 * x[:, 0] + x[:, 1] + 0.1 * random.normal(size=4000)
     x[3500:, 0] = np.nan
     dataset = dataset_of(x, y, [Number(name="a", nullable=True), Number(name="b")])
-    found, _ = fit(dataset)
+    job = Job("gaps", Recipe(**recipe, serving={"intervals": True}), dataset)
+    found = {k: np.asarray(v)[:, 0] for k, v in fit_model(job).model(dataset.test.features).items()}
     inside = (found["lower"] <= dataset.test.target) & (dataset.test.target <= found["upper"])
-    assert inside[500:].mean() > 0.7
+    assert inside[500:].mean() == pytest.approx(0.9, abs=0.04)
     assert np.mean((found["upper"] - found["lower"])[:500]) < 0.6
 
 

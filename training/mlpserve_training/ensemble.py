@@ -14,7 +14,7 @@ from mlpserve_training.dataset import Dataset
 from mlpserve_training.encoding import Floats
 from mlpserve_training.fitted import Fitted, require_finite
 from mlpserve_training.gaps import blanked_copies
-from mlpserve_training.intervals import PARTS, Calibration, with_reaches
+from mlpserve_training.intervals import PARTS, Held, calibrated, with_reaches
 from mlpserve_training.loop import MAX_HELD_ROWS, Fold, Loss, Plan, Progress, fit
 from mlpserve_training.members import Members, Signals
 from mlpserve_training.optimisers import Optimiser
@@ -67,7 +67,17 @@ def train_ensemble(
     head = PARTS if recipe.intervals else PARTS[:, :1]
     scaled = members.rebuild(result.weights, shares, signals(graph_input), head)
     if recipe.intervals:
-        scaled = Calibration.of(outputs, target[held], serving.coverage).ends(scaled)
+        weights = [*map(tf.constant, result.weights)]
+        fold = np.repeat(np.arange(len(pairs)), [*map(len, held_rows)])
+
+        def rerun(chosen: slice, inputs: Matrix) -> Floats:
+            found = np.asarray(members.forward(weights, signals(inputs)[None], None))
+            by_fold = np.tensordot(blend, found.reshape(len(blend), len(pairs), -1, 3), 1)
+            own: Floats = by_fold[fold[chosen], np.arange(len(inputs))]
+            return own
+
+        rows = Held(features[held], target[held], outputs, rerun)
+        scaled = calibrated(graph_input, scaled, schema, rows, serving.coverage)
     model = keras.Model(
         graph_input, named(answers(graph_input, scaled, scale, schema, serving)), name="ensemble"
     )

@@ -6,7 +6,8 @@ from mlpserve.schema import Matrix
 from mlpserve_training.data.split import Indices
 from mlpserve_training.dataset import Dataset
 
-_ENOUGH_SHARE = 0.03
+ENOUGH_SHARE = 0.03  # of the rows, lacking a feature, to learn from
+
 _ENOUGH_ROWS = 40
 _MOST_COPIES = 0.2  # of the rows, for all features together
 
@@ -18,7 +19,7 @@ def blanked_copies(dataset: Dataset, seed: int) -> tuple[Indices, Matrix]:
     """
     features, rows = dataset.train.features, len(dataset.train)
     takes_null = np.array([feature.takes_null for feature in dataset.schema.features])
-    lacking = max(_ENOUGH_SHARE * rows, _ENOUGH_ROWS) - np.isnan(features).sum(axis=0)
+    lacking = max(ENOUGH_SHARE * rows, _ENOUGH_ROWS) - np.isnan(features).sum(axis=0)
     wanted = np.maximum(lacking, 0) * takes_null
     counts = np.ceil(wanted * min(_MOST_COPIES * rows / (wanted.sum() or 1), 1)).astype(int)
     sources = np.random.default_rng(seed).integers(rows, size=counts.sum())

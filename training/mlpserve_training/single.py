@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mlpserve.schema import Matrix
 from mlpserve_training import report
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.data.split import holdout
@@ -13,7 +14,7 @@ from mlpserve_training.dataset import Dataset
 from mlpserve_training.dense import DenseStack, dense
 from mlpserve_training.encoding import Encoder, Floats
 from mlpserve_training.fitted import Fitted, require_finite
-from mlpserve_training.intervals import PARTS, Calibration, with_reaches
+from mlpserve_training.intervals import PARTS, Held, calibrated, with_reaches
 from mlpserve_training.loop import Fit, Loss, Plan, Progress, fit
 from mlpserve_training.optimisers import Optimiser
 from mlpserve_training.outputs import TargetScale, answers, named
@@ -85,9 +86,15 @@ def train_network(
     kernel, bias = weights[-1]
     layers.append(report.Layer("output", len(bias), kernel.size + bias.size, "linear"))
     if recipe.intervals:
-        held, coverage = trial.target[result.held_rows[0]], recipe.serving.coverage
+        rows = result.held_rows[0]
+        kept = [*map(tf.constant, result.weights)]
+
+        def rerun(_: slice, inputs: Matrix) -> Floats:
+            return np.asarray(stack.forward(kept, trial.encoder.narrow(inputs)[None], None))[0]
+
+        held = Held(trial.features[rows], trial.target[rows], result.held_outputs[0], rerun)
         parts = dense(values, kernel @ PARTS, bias @ PARTS, "linear", "output")
-        scaled = Calibration.of(result.held_outputs[0], held, coverage).ends(parts)
+        scaled = calibrated(features, parts, dataset.schema, held, recipe.serving.coverage)
     else:
         scaled = dense(values, kernel, bias, "linear", "output")
     outputs = named(answers(features, scaled, trial.scale, dataset.schema, recipe.serving))
