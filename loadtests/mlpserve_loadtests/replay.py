@@ -1,5 +1,6 @@
 """A table's rows as a caller would send them. They are read as `mlpserve predict` reads them."""
 
+import math
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -7,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from mlpserve.errors import InvalidInput
-from mlpserve.schema import Category, Feature, Number
+from mlpserve.schema import Feature, Time
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs
+from mlpserve.scoring.scorer import Inputs, read_column
 from mlpserve.tables import ReadOptions, Table
 from mlpserve.tables.source import Piece
-from mlpserve.validator import Validator
+from mlpserve.validator import Coded, Validator
 from mlpserve_loadtests.script import Cells
 from mlpserve_loadtests.target import Target
 
@@ -24,9 +25,9 @@ def read(path: Path, target: Target, options: ReadOptions) -> tuple[Cells, list[
     """The rows, and notes for the user. Raises `InvalidInput` at a row that the model refuses."""
     inputs = Inputs(target.schema, columns=(), units={}, options=options)
     most = max(1, min(MOST_ROWS, _MOST_CELLS // len(target.schema.features)))
-    pieces = pipeline.Pieces(pipeline.table_files(path), inputs)
+    files, notes = pipeline.table_files(path)
+    pieces = pipeline.Pieces(files, inputs)
     parts: list[Cells] = []
-    notes: list[str] = []
     with closing(pieces.results(partial(_piece, target, inputs))) as results:  # type: ignore[type-var]
         for (cells, noted), _ in results:
             parts.append(cells)
@@ -69,13 +70,12 @@ def _by_position(table: Table, target: Target) -> Table:
 
 
 def _values(table: Table, feature: Feature, name: str) -> Cells:
-    if isinstance(feature, Category):
-        coded = table.read_levels(name, keep=feature.levels)
-        return np.array(coded.values, dtype=object).take(coded.codes)
-    if isinstance(feature, Number):
-        numbers = table.numbers(name)
-        return np.where(np.isnan(numbers), None, numbers)  # type: ignore[call-overload,no-any-return]
-    times = table.read_times(name)
-    table.refuse_damage({name: times})
-    moments = np.round((times.utc if feature.utc else times.array) * 1e6).astype("datetime64[us]")
-    return np.array([moment and moment.isoformat() for moment in moments.tolist()], dtype=object)
+    column, read = read_column(table, feature, name)
+    if isinstance(column, Coded):
+        return np.array(column.values, dtype=object).take(column.codes)
+    assert read is not None
+    table.refuse_damage({name: read})
+    values = np.asarray(column).tolist()
+    if isinstance(feature, Time):
+        return np.array([moment and moment.isoformat() for moment in values], dtype=object)
+    return np.array([None if math.isnan(value) else value for value in values], dtype=object)

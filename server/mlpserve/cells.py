@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 from pydantic_core import ErrorDetails, ValidationError, core_schema
 
 from mlpserve.errors import InvalidInput, Remark, nearest, quote
@@ -69,7 +70,11 @@ def cell_schema(feature: Feature) -> core_schema.CoreSchema:
     if isinstance(feature, Number):
         low, high = limits_of(feature)
         number = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=low, le=high)
-        return core_schema.nullable_schema(number) if feature.takes_null else number
+        cell = core_schema.nullable_schema(number) if feature.takes_null else number
+        unmark = partial(_unmarked, feature.markers)
+        return (
+            core_schema.no_info_before_validator_function(unmark, cell) if feature.markers else cell
+        )
 
     def encode(value: object) -> float:
         # Blank text is null, as an empty cell is: a BYTES tensor has no other way to say it.
@@ -80,6 +85,11 @@ def cell_schema(feature: Feature) -> core_schema.CoreSchema:
         raise ValueError(_NO_NULL)
 
     return core_schema.no_info_plain_validator_function(encode)
+
+
+def _unmarked(markers: tuple[float, ...], value: object) -> object:
+    number = isinstance(value, float | int | np.number) and not isinstance(value, bool)
+    return None if number and value in markers else value
 
 
 def named_schema(schema: Schema, cells: list[core_schema.CoreSchema]) -> core_schema.CoreSchema:

@@ -39,6 +39,12 @@ class _Feature(Frozen):
     nullable: bool = False  # the source table lacked it somewhere
     optional: bool = False  # callers may leave it out
 
+    @model_validator(mode="after")
+    def _markers_are_nulls(self) -> Self:
+        if getattr(self, "markers", ()) and not self.takes_null:
+            raise ValueError("only a feature that takes null can have markers")
+        return self
+
     @property
     def takes_null(self) -> bool:
         return self.nullable or self.optional
@@ -51,6 +57,7 @@ class Number(_Feature):
     # Declared limits, beyond which a value is refused.
     minimum: float | None = None
     maximum: float | None = None
+    markers: tuple[float, ...] = ()  # that stood for missing in training, such as -200
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -63,6 +70,7 @@ class Number(_Feature):
 class Category(_Feature):
     kind: Literal["category"] = "category"
     levels: tuple[str, ...] = Field(min_length=1)
+    markers: tuple[str, ...] = ()  # that stood for missing in training, such as ?
 
     @cached_property
     def coded(self) -> bool:
@@ -77,14 +85,15 @@ class Category(_Feature):
     def _loose(self) -> dict[str | float, float]:
         spellings = Counter(map(self._fold, self.levels))
         folded = ((self._fold(level), index) for level, index in self._exact.items())
-        return {key: index for key, index in folded if spellings[key] == 1}
+        missing = dict.fromkeys(map(self._fold, self.markers), np.nan)
+        return missing | {key: index for key, index in folded if spellings[key] == 1}
 
     def _fold(self, text: str) -> str | float:
         number = _as_number(text) if self.coded else None
         return " ".join(text.split()).casefold() if number is None else number
 
     def encode(self, value: object) -> float:
-        """The level's index or `UNSEEN`. Raises ValueError for a value of the wrong type."""
+        """The level's index, `UNSEEN`, or NaN for a marker. A wrong type raises ValueError."""
         if isinstance(value, str):
             index = self._exact.get(value)
             if index is not None:
@@ -98,7 +107,7 @@ class Category(_Feature):
             if _as_number(str(value)) is None:
                 raise ValueError(f"{quote(value)} is not a finite number")
             text = str(value)
-        else:
+        elif (text := _spelt(value)) not in self._exact:
             raise ValueError(f"{quote(value)} is not text, such as {quote(self.levels[0])}")
         return self._exact.get(text, self._loose.get(self._fold(text), UNSEEN))
 
@@ -160,7 +169,7 @@ class Schema(Frozen):
 
     @cached_property
     def ignored(self) -> frozenset[str]:
-        return frozenset(filter(None, (*self.unused, self.target))) - set(self.names)
+        return frozenset((*self.unused, *filter(None, [self.target]))) - set(self.names)
 
     @cached_property
     def numeric(self) -> bool:
@@ -189,6 +198,13 @@ class Schema(Frozen):
                 for feature, column in zip(self.features, encoded.T, strict=True)
             ]
         )
+
+
+def _spelt(value: object) -> str:
+    """As training spells the 1 among "4+" and the like, or a frame's interval or time of day."""
+    if isinstance(value, list | dict):
+        return ""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _as_number(text: str) -> float | None:

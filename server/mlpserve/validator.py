@@ -94,6 +94,9 @@ class Validator:
         )
         self._pack = struct.Struct(f"{len(features)}d").pack
         self._categories = [i for i, f in enumerate(features) if isinstance(f, Category)]
+        self._markers = {
+            i: f.markers for i, f in enumerate(features) if isinstance(f, Number) and f.markers
+        }
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([limits_of(f) for f in features]).T.copy()
         self._tightest = self._lowest.max(), self._highest.min()
@@ -140,7 +143,7 @@ class Validator:
         if values.ndim != 2 or values.shape[1] != width:
             raise InvalidInput(f"the shape is {list(values.shape)}, not [rows, {width}]")
         self.check_count(len(values))
-        if not (self.numeric and values.dtype.kind in "fiu"):
+        if self._markers or not (self.numeric and values.dtype.kind in "fiu"):
             return self.columns(dict(zip(self.schema.names, values.T, strict=True)))
         encoded = np.ascontiguousarray(values, dtype=np.float64)
         self._refuse_faults(encoded, lambda row, column: encoded[row, column])
@@ -233,7 +236,7 @@ class Validator:
 
     def _screen(self, values: Sequence[Any]) -> bytes | None:
         """An all-numeric model's values, row after row, if NumPy finds nothing amiss."""
-        if len(values) < _SCREENED_VALUES:
+        if len(values) < _SCREENED_VALUES or self._markers:
             return None
         try:
             data = struct.Struct(f"{len(values)}d").pack(*values)
@@ -292,6 +295,9 @@ class Validator:
                 return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
             if column.dtype.kind not in "fiu":
                 return self._encode_column(index, [_cell(column, i) for i in range(len(column))])
+            if index in self._markers:
+                marked = np.isin(column, self._markers[index])
+                return np.where(marked, np.nan, column)
             if isinstance(self.schema.features[index], Number):
                 return column
             values, codes = np.unique(column, return_inverse=True)

@@ -1,6 +1,7 @@
 """Scoring and evaluating files. `bundles.linear` gives the right answers."""
 
 import gzip
+import io
 from datetime import datetime
 
 import numpy as np
@@ -12,9 +13,10 @@ from onnx import helper
 from mlpserve.errors import InvalidInput
 from mlpserve.model.predictor import Predictor
 from mlpserve.model.store import Store
+from mlpserve.schema import Category, Number, Schema, Time
 from mlpserve.scoring.evaluation import evaluate
 from mlpserve.scoring.files import predict_files
-from mlpserve.tables import ReadOptions
+from mlpserve.tables import ReadOptions, read_table
 from tests import bundles
 
 HEADER = "id,speed,density,angle"
@@ -268,3 +270,61 @@ def test_evaluate(models, saved):
     assert found.tally.warnings[0].startswith("500 rows had no target")
     with pytest.raises(InvalidInput, match='line 1502, column "Power": "high" is not a number'):
         evaluate(predictor, saved(text + "1,North,2024-01-01,high"), ReadOptions())
+
+
+GRADED = Schema(
+    features=(Number(name="km"), Category(name="grade", levels=("1.6", "Average", "Good")))
+)
+
+
+@pytest.fixture
+def graded(tmp_path):
+    return bundles.publish(tmp_path / "own", "graded", GRADED).path
+
+
+def test_a_last_row_of_a_known_category_is_no_total(saved, predict, graded):
+    assert predict(saved("km,grade\n1,Good\n2,average\n"), model=graded)[1].rows == 2
+    _, tally = predict(saved("km,grade\n1,Good\n2,Good\n3,Total\n"), model=graded)
+    assert (tally.rows, len(tally.notes)) == (2, 1)
+
+
+def test_a_category_does_not_settle_a_decimal_mark(saved, predict, graded):
+    with pytest.raises(InvalidInput, match=r'"126\.185" could have a decimal mark'):
+        predict(saved("km;grade\n126.185;1.6\n"), model=graded)
+
+
+def test_rows_that_are_left_out_are_counted_over_all_pieces(saved, predict):
+    content = HEADER + "\n" + ("1,2,1,3\n" * 999 + "1,2\n") * 40
+    _, tally = predict(saved(content), reading={"damaged": "missing"})
+    assert tally.rows == 999 * 40
+    assert tally.warnings[0].startswith("40 rows could not be read, and went unscored")
+
+
+def test_a_folders_other_files_are_reported(saved, predict):
+    other = saved(CLEAN, "folder/b.txt")
+    saved(CLEAN, "folder/a.csv")
+    _, tally = predict(other.parent)
+    assert tally.notes == [f"Skipped 1 file not named as a table, such as {other}."]
+
+
+def test_times_without_an_offset_are_reported_where_training_had_one(saved, predict, tmp_path):
+    schema = Schema(features=(Time(name="at", parts=("hour",), utc=True),))
+    model = bundles.publish(tmp_path / "own", "zoned", schema).path
+    assert not predict(saved("at\n2024-01-31T14:00+02:00\n"), model=model)[1].warnings
+    assert "no UTC offset" in predict(saved("at\n2024-01-31T14:00\n"), model=model)[1].warnings[0]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_periods_and_bytes_pass_through(predict, tmp_path, name):
+    odd = {"month": pd.period_range("2024-01", periods=2, freq="M"), "key": [b"ab", b"\xff"]}
+    pd.read_csv(io.StringIO(CLEAN)).assign(**odd).to_parquet(tmp_path / "in.parquet")
+    table = read_table(predict(tmp_path / "in.parquet", name)[0])
+    assert table.numbers("prediction").tolist() == ANSWERS
+    assert table.frame["key"][1] in ("ff", b"\xff")
+
+
+@pytest.mark.parametrize("value", ["{}", "12345678901234567890"])
+def test_what_parquet_cannot_hold_is_named(saved, predict, value):
+    source = saved(f'{{"speed": 1, "density": 1, "angle": 1, "odd": {value}}}\n', "in.jsonl")
+    with pytest.raises(InvalidInput, match='Parquet cannot hold the column "odd"'):
+        predict(source, "out.parquet")

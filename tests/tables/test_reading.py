@@ -136,6 +136,25 @@ def test_a_workbooks_real_numbers_ignore_the_decimal_option(tmp_path):
         table.require("absent")
 
 
+def test_a_workbooks_errors_and_real_numbers_among_text(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([["mixed", "ratio"], [1.234, 1], ["2,5", 2], [3, 3], [4, 4]], 1):
+            sheet.write_row(at, 1, row)
+        sheet.write_formula(3, 2, "=NA()", None, "#N/A")
+        sheet.write_formula(4, 2, "=1/0", None, "#DIV/0!")
+    table = read_table(path)
+    assert table.numbers("mixed").tolist() == [1.234, 2.5, 3, 4]
+    with pytest.raises(InvalidInput, match=r'row 5, column "ratio": "#DIV/0!" is not a number;'):
+        table.numbers("ratio")
+
+
+def test_parquet_times_with_half_an_hour_of_offset(tmp_path):
+    pd.DataFrame({"at": pd.to_datetime(["1970-01-01T06:00+05:30"])}).to_parquet(tmp_path / "t.pq")
+    found = read_table(tmp_path / "t.pq").read_times("at")
+    assert (found.array[0], found.utc[0]) == (6 * 3600, 1800)
+
+
 @pytest.mark.parametrize("header", ["", "wind speed;power\n"])
 def test_decimal_commas_are_not_taken_for_separators(read, header):
     table = read(header + "12,8;1 152,6\n23,76;2 138,16\n3,6;373,44\n" * 9)
@@ -174,6 +193,8 @@ def test_json_lines_with_something_else_on_top(tmp_path):
         ("x,y,z\n,,1\n1,2,3\n4,5,6\n", ["x", "y", "z"], 3),
         ('" wind\nspeed ",y\n1,2\n', ["wind speed", "y"], 1),
         ("kind,y\nTotal,1\nPart,2\nTotal,3\n", ["kind", "y"], 3),
+        ("kind,y\nAverage,1\n" + "Good,2\n" * 50 + "Average,3\n", ["kind", "y"], 52),
+        ('n,note\n1,"a\nb, c"\n2,d\n', ["n", "note"], 2),
     ],
 )
 def test_header(read, content, names, rows):
@@ -223,6 +244,7 @@ def test_cp1252_after_a_long_plain_start(tmp_path):
         (CLEAN + "West,1,5,3\n", "line 5: the row has 4 cells for 3 columns"),
         (CLEAN + CLEAN, "line 5: the header is repeated"),
         (CLEAN + '"West,1,2\nEast,2,3\n', "line 5: a quote is opened and never closed"),
+        (CLEAN + '",1,2\nEast,2,3\n",4,5\n', "line 5: a quote joins 3 lines into one row"),
         (CLEAN.encode() + b"\x81\xff,1,2\n", "is not utf_8 text; --encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
         (b"PAR1junk", "cannot be read as Parquet"),

@@ -1,6 +1,6 @@
 """Cells as numbers, dates and categories."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -33,6 +33,7 @@ def column(tmp_path):
         (["\u22121.5", "(2.5)", "3.5-", "\uff14"], [-1.5, -2.5, -3.5, 4]),
         (["$1,200.50", "-$3", "$-4", "($5)"], [1200.5, -3, -4, -5]),
         (["12 kg", "3.5kg", "4"], [12, 3.5, 4]),
+        (["85 m²", "5 m2", "120.5m2"], [85, 5, 120.5]),
         (["?", "n/a", "NA", " ", "NaN", "null", "-", "#N/A", "1"], [NAN] * 8 + [1]),
         (["1000000000.001", "1000000000.002"], [1000000000.001, 1000000000.002]),
     ],
@@ -65,6 +66,13 @@ def test_an_ambiguous_mark_is_settled_by_evidence_or_an_option(column):
     assert column(["45,000"] * 20, separator=",").numbers("x")[0] == 45000
     with pytest.raises(InvalidInput, match="--decimal"):
         column(["45,000"], separator=",").numbers("x")
+
+
+def test_only_columns_of_numbers_say_which_mark_is_decimal(column):
+    with pytest.raises(InvalidInput, match="--decimal"):
+        column(["126.185", "6.204"], other=["1.6", "2.0 TDI"]).numbers("x")
+    with pytest.raises(InvalidInput, match="--decimal"):
+        column(["45,000"] * 20, separator=",", other="1,3").numbers("x")
 
 
 def test_declared_markers_match_in_any_spelling(column):
@@ -120,6 +128,20 @@ def test_day_and_month_are_settled_once_from_all_cells(column):
     assert column(["03.04.2020"]).read_times("x").array[0] == seconds(2020, 4, 3)
     mixed = column(["13/04/2020", "14/04/2020", "04/15/2020", "31/02/2020", "n/a", "soon"])
     assert mixed.read_times("x").damaged.tolist() == [2, 3, 5]
+
+
+@pytest.mark.parametrize("spelling", ["%y/%m/%d", "%y.%m.%d", "%y-%b-%d"])
+def test_a_short_year_that_may_come_first_is_asked_about(column, spelling):
+    cells = [(datetime(2023, 1, 1) + timedelta(days)).strftime(spelling) for days in range(400)]
+    with pytest.raises(InvalidInput, match="--date-order ymd"):
+        column(cells).read_times("x")
+    assert column(cells, date_order="ymd").read_times("x").array[30] == seconds(2023, 1, 31)
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%Y%m%d%H"])
+def test_other_runs_of_dates_need_no_option(column, spelling):
+    cells = [(datetime(2023, 1, 1) + timedelta(days)).strftime(spelling) for days in range(400)]
+    assert column(cells).read_times("x").array[30] == seconds(2023, 1, 31)
 
 
 def test_categories(column):

@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from mlpserve.errors import InvalidInput
-from mlpserve_training.job import gather_keys, plan
+from mlpserve_training.job import plan
+from mlpserve_training.overrides import gather_keys
 from mlpserve_training.recipe import Recipe
 from mlpserve_training.recipe_file import read_keys, to_toml, validate
 
@@ -111,3 +112,35 @@ def test_a_written_recipe_reads_back_the_same(path):
     recipe = validate(Recipe, read_keys(path) if path else {}, "recipe")
     again = validate(Recipe, tomllib.loads(to_toml(recipe)), "again")
     assert again.model_dump() == recipe.model_dump()
+
+
+@pytest.fixture
+def retrain(frame, tmp_path):
+    """Plan with the `first` options, and then from that job's stored recipe with others."""
+    days = pl.date_range(pl.date(2024, 1, 1), pl.date(2024, 2, 29), eager=True).shuffle(0)
+    table = frame.with_columns(day=days, id=pl.int_range(60), z=pl.int_range(60) % 7 - 2.5)
+
+    def run(first, *, without=(), **options):
+        stored = tomllib.loads(to_toml(plan(table, target="y", **first).recipe))
+        return plan(table.drop(without), stored, **options).dataset
+
+    return run
+
+
+def test_options_override_a_stored_recipes_columns(retrain):
+    assert retrain({"split": "random"}, calendar={"day": ()}).schema.names[2] == "day"
+    assert retrain({"drop": ["day"]}, calendar={"day": ()}).schema.names[2] == "day"
+    assert retrain({}, target="x").schema.names == ("site", "y", "z")
+    assert retrain({}, features=["z"]).schema.names == ("z",)
+    assert not retrain({"missing": [-2.5]}, not_missing=[-2.5]).schema.features[2].nullable
+    assert retrain({}, without=["id"]).schema.names == ("x", "site", "z")
+    with pytest.raises(InvalidInput, match='no column "idd"'):
+        retrain({}, drop=["idd"])
+
+
+def test_options_override_a_stored_recipes_split(retrain):
+    assert retrain({"split": "random"}, split="ordered").recipe.time == "day"
+    assert retrain({"split": "random"}, time="day").split == "ordered"
+    assert retrain({"split": "random"}, group="site").split == "grouped"
+    assert retrain({"group": "site"}, split="random").split == "random"
+    assert retrain({}, drop=["day"]).split == "random"

@@ -11,9 +11,9 @@ from sklearn.preprocessing import PolynomialFeatures
 from threadpoolctl import threadpool_limits
 
 from mlpserve.figures import figure
-from mlpserve.schema import PERIODS, Category, Matrix
+from mlpserve.schema import Category, Matrix
 from mlpserve.scoring.scores import scores
-from mlpserve_training.dataset import Dataset, Part
+from mlpserve_training.dataset import Dataset, GraphColumns, Part
 
 # Beyond either limit the baselines are fitted on a random sample, and say so.
 MAX_ROWS = 250_000
@@ -120,20 +120,15 @@ class _Design:
     """Turns a graph's input into what each kind of baseline takes, by training statistics."""
 
     def __init__(self, dataset: Dataset, inputs: Matrix) -> None:
-        columns = dataset.schema.graph_columns
-        self.is_category = [isinstance(feature, Category) for feature, _ in columns]
-        self._periods = {
-            index: PERIODS[part] if part else dataset.angles[feature.name]
-            for index, (feature, part) in enumerate(columns)
-            if part or feature.name in dataset.angles
-        }
+        columns = GraphColumns(dataset)
+        self.numbers, self._periods = columns.numbers, columns.periods
+        self.is_category = [index in columns.categories for index in range(columns.count)]
         # For each category, a level's rank by frequency; the last entry is for unseen and missing.
         self._ranks = {
             index: _ranks(inputs[:, index], len(feature.levels))
-            for index, (feature, _) in enumerate(columns)
+            for index, (feature, _) in enumerate(dataset.schema.graph_columns)
             if isinstance(feature, Category)
         }
-        self.numbers = sorted({*range(len(columns))} - {*self._periods, *self._ranks})
         missing = np.isnan(inputs)
         self._gaps = np.flatnonzero(missing.any(axis=0))
         self._blank = missing.all(axis=0)

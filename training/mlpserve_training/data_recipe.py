@@ -1,6 +1,8 @@
 """The `[data]` section of a recipe."""
 
-from typing import Literal, Self
+import operator
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
@@ -9,6 +11,13 @@ from mlpserve.tables.options import ReadOptions
 
 SplitKind = Literal["random", "ordered", "grouped"]
 Value = bool | float | str
+# A condition's keys that need an order. They apply to arrays and to tensors alike.
+ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "above": operator.gt,
+    "below": operator.lt,
+    "at_least": operator.ge,
+    "at_most": operator.le,
+}
 
 
 class Condition(Frozen):

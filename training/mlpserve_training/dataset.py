@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpserve.schema import Matrix, Schema
+from mlpserve.schema import PERIODS, Category, Matrix, Schema
 from mlpserve_training.data_recipe import DataRecipe, SplitKind
 
-__all__ = ["Dataset", "Decision", "Part", "SplitKind"]
+Role = Literal["target", "number", "category", "time", "ignored"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Decision:
     """What was made of one column, and how the user can change that."""
 
     column: str
-    role: Literal["target", "number", "category", "time", "ignored"]
+    role: Role
     reason: str
     override: str
 
@@ -50,3 +50,18 @@ class Dataset:
     cautions: tuple[str, ...]  # what the user must see first, such as a likely leak
     recipe: DataRecipe = field(default_factory=DataRecipe)  # with every decision written in
     separate_test: bool = False  # the test rows came from their own table
+
+
+class GraphColumns:
+    """Which columns of the graph's input are numbers, angles and categories."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        columns = dataset.schema.graph_columns
+        self.count = len(columns)
+        self.periods = {
+            index: PERIODS[part] if part else dataset.angles[feature.name]
+            for index, (feature, part) in enumerate(columns)
+            if part or feature.name in dataset.angles
+        }
+        self.categories = [i for i, (f, _) in enumerate(columns) if isinstance(f, Category)]
+        self.numbers = sorted({*range(self.count)} - {*self.periods, *self.categories})

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpserve.schema import PERIODS, Category, Matrix
+from mlpserve.schema import Matrix
 from mlpserve_training.backend import keras
-from mlpserve_training.dataset import Dataset
+from mlpserve_training.dataset import Dataset, GraphColumns
 
 ops = keras.ops
 Floats = NDArray[np.float32]
@@ -19,21 +19,6 @@ MISSING_LEVEL = -2.0
 # Far beyond any real value, yet a network's float32 sums of such values stay finite.
 _CEILING = 1e18
 _STATISTICS_ROWS = 200_000
-
-
-class Columns:
-    """Which columns of the graph's input are numbers, angles and categories."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        columns = dataset.schema.graph_columns
-        self.count = len(columns)
-        self.periods = {
-            index: PERIODS[part] if part else dataset.angles[feature.name]
-            for index, (feature, part) in enumerate(columns)
-            if part or feature.name in dataset.angles
-        }
-        self.categories = [i for i, (f, _) in enumerate(columns) if isinstance(f, Category)]
-        self.numbers = sorted({*range(self.count)} - {*self.periods, *self.categories})
 
 
 def take(values: Any, columns: Any) -> Any:
@@ -65,7 +50,7 @@ class Encoder:
     """Imputing, scaling, angles and one-hot, by the statistics of `inputs`: the fitted rows."""
 
     def __init__(self, dataset: Dataset, inputs: Matrix, scaling: str) -> None:
-        self.columns = columns = Columns(dataset)
+        self.columns = columns = GraphColumns(dataset)
         self._imputes = any(feature.takes_null for feature in dataset.schema.features)
         self._fill = np.array([np.median(known(column)) for column in inputs.T])
         self._fill[columns.categories] = MISSING_LEVEL

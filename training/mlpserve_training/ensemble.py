@@ -9,13 +9,13 @@ import numpy as np
 
 from mlpserve.schema import Matrix
 from mlpserve_training.backend import keras, tf
-from mlpserve_training.data.split import folds
+from mlpserve_training.data.split import MAX_HELD_ROWS, Fold, folds
 from mlpserve_training.dataset import Dataset
 from mlpserve_training.encoding import Floats
 from mlpserve_training.fitted import Fitted, require_finite
 from mlpserve_training.gaps import blanked_copies
 from mlpserve_training.intervals import PARTS, Held, calibrated, with_reaches
-from mlpserve_training.loop import MAX_HELD_ROWS, Fold, Loss, Plan, Progress, fit
+from mlpserve_training.loop import Loss, Plan, Progress, fit
 from mlpserve_training.members import Members, Signals
 from mlpserve_training.optimisers import Optimiser
 from mlpserve_training.outputs import TargetScale, answers, named
@@ -73,8 +73,7 @@ def train_ensemble(
         def rerun(chosen: slice, inputs: Matrix) -> Floats:
             found = np.asarray(members.forward(weights, signals(inputs)[None], None))
             by_fold = np.tensordot(blend, found.reshape(len(blend), len(pairs), -1, 3), 1)
-            own: Floats = by_fold[fold[chosen], np.arange(len(inputs))]
-            return own
+            return np.asarray(by_fold[fold[chosen], np.arange(len(inputs))], np.float32)
 
         rows = Held(features[held], target[held], outputs, rerun)
         scaled = calibrated(graph_input, scaled, schema, rows, serving.coverage)

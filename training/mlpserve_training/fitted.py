@@ -8,7 +8,8 @@ import numpy as np
 
 from mlpserve.errors import TrainingFailed
 from mlpserve.schema import Matrix
-from mlpserve_training.loop import Fit, Fold
+from mlpserve_training.data.split import Fold
+from mlpserve_training.loop import Fit
 from mlpserve_training.report import Layer
 
 

@@ -1,9 +1,7 @@
 """From a user's table, recipe and options to a checked job. Imports no TensorFlow."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +9,11 @@ from mlpserve.errors import InvalidInput, nearest, quote
 from mlpserve.model.store import check_name
 from mlpserve.schema import UNSEEN, Category, Feature, Number, Schema, Time
 from mlpserve_training.data import prepare
-from mlpserve_training.data_recipe import Condition, DataRecipe
+from mlpserve_training.data_recipe import ORDERINGS, Condition, DataRecipe
 from mlpserve_training.dataset import Dataset
+from mlpserve_training.overrides import RecipeSource, gather_keys, paths_of
 from mlpserve_training.recipe import Recipe, Serving
-from mlpserve_training.recipe_file import read_keys, validate
-
-RecipeSource = str | PathLike[str] | Mapping[str, Any] | None
-
-_TOP_OPTIONS = ("name", "seed", "preset", "time_limit")
-_TEST_CHOICES = ("test_fraction", "test_table", "test_rows")
-_ROLE_CLASHES = {
-    "drop": {"numbers", "categories", "features", "calendar", "angles", "units"},
-    "numbers": {"drop", "categories", "calendar"},
-    "categories": {"drop", "numbers", "calendar", "angles", "units"},
-}
-_ORDERINGS = ("above", "below", "at_least", "at_most")
+from mlpserve_training.recipe_file import validate
 
 
 @dataclass(frozen=True)
@@ -35,45 +23,12 @@ class Job:
     dataset: Dataset
 
 
-def gather_keys(recipe: RecipeSource, options: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
-    """The recipe's keys with `options` laid over them, and what to call them in an error.
-
-    An option is a top-level key or one of `[data]`; None means that it was not given.
-    """
-    if recipe is None or isinstance(recipe, Mapping):
-        keys, origin = dict(recipe or {}), "the recipe" if recipe else "the options"
-    else:
-        keys, origin = read_keys(Path(recipe)), str(recipe)
-    given = {key: value for key, value in options.items() if value is not None}
-    keys |= {key: given.pop(key) for key in _TOP_OPTIONS if key in given}
-    data = keys.get("data", {})
-    if isinstance(data, Mapping):
-        data = dict(data)
-        if given.keys() & _TEST_CHOICES:
-            data = {key: value for key, value in data.items() if key not in _TEST_CHOICES}
-        _release(data, given)
-        for key, value in given.items():
-            field = DataRecipe.model_fields.get(key)
-            if field and field.default == () and key != "columns":  # lists add up
-                value = [*_listed(data.get(key, ())), *_listed(value)]
-            elif isinstance(value, Mapping) and isinstance(data.get(key), Mapping):
-                value = {**data[key], **value}
-            data[key] = value
-        keys["data"] = data
-    return keys, origin
-
-
 def plan(table: Any, recipe: RecipeSource = None, test: Any = None, **options: Any) -> Job:
     """Read and check everything. `table` and `test` are paths or frames. Raises `InvalidInput`."""
     keys, origin = gather_keys(recipe, options | paths_of(table, test))
     if "search" in keys:
         raise InvalidInput(f"{origin} has a [search] section; run it with `mlpserve search`")
     return plan_recipe(validate(Recipe, keys, origin), table, test)
-
-
-def paths_of(table: Any, test: Any) -> dict[str, str]:
-    sources = {"table": table, "test_table": test}
-    return {key: str(path) for key, path in sources.items() if isinstance(path, str | PathLike)}
 
 
 def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Job:
@@ -97,25 +52,6 @@ def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Job:
     if recipe.network is None:
         resolved["preset"] = recipe.preset or "default"
     return Job(name, recipe.model_copy(update=resolved), dataset)
-
-
-def _release(data: dict[str, Any], given: Mapping[str, Any]) -> None:
-    """Take each column that an option gives a role out of the role that the recipe gave it."""
-
-    def folded(name: Any) -> str:
-        return str(name).strip().casefold()
-
-    for role, clashes in _ROLE_CLASHES.items():
-        moved = {*map(folded, _listed(given.get(role, ())))}
-        for key in clashes & data.keys():
-            if isinstance(data[key], Mapping):
-                data[key] = {n: value for n, value in data[key].items() if folded(n) not in moved}
-            else:
-                data[key] = [name for name in _listed(data[key]) if folded(name) not in moved]
-
-
-def _listed(value: Any) -> list[Any]:
-    return [*value] if isinstance(value, list | tuple | set) else [value]
 
 
 def _default_name(data: DataRecipe) -> str:
@@ -150,9 +86,9 @@ def _check_condition(schema: Schema, condition: Condition) -> None:
         raise InvalidInput(f"{place} is a time; a rule can test numbers and categories")
     tests = condition.model_dump(exclude_none=True, exclude={"column", "missing"})
     for test, given in tests.items():
-        for value in _listed(given):
+        for value in given if isinstance(given, tuple) else [given]:
             if isinstance(feature, Category):
-                if test in _ORDERINGS:
+                if test in ORDERINGS:
                     raise InvalidInput(f"{place} is a category, so {test} cannot apply to it")
                 if not _is_level(feature, value):
                     hint = nearest(str(value), feature.levels)
@@ -163,6 +99,6 @@ def _check_condition(schema: Schema, condition: Condition) -> None:
 
 def _is_level(feature: Category, value: object) -> bool:
     try:
-        return feature.encode(value) != UNSEEN
+        return feature.encode(value) > UNSEEN
     except ValueError:
         return False

@@ -16,14 +16,10 @@ from numpy.typing import NDArray
 from mlpserve.schema import Matrix
 from mlpserve_training import updates
 from mlpserve_training.backend import tf
-from mlpserve_training.data.split import Indices
+from mlpserve_training.data.split import MAX_HELD_ROWS, Fold, Indices
 from mlpserve_training.encoding import Floats
 from mlpserve_training.optimisers import Optimiser
 
-# More rows than this would slow each epoch without changing which one is best.
-MAX_HELD_ROWS = 16_384
-
-Fold = tuple[Indices, Indices]  # the rows to fit on, and the rows held back
 Progress = Callable[[float], None]  # takes the share of the work that is done
 # Outputs `[members, rows, outputs]` and the target `[1 or members, rows]` to `[members, rows]`.
 Loss = Callable[[Any, Any], Any]

@@ -9,7 +9,7 @@ import numpy as np
 from mlpserve.prediction import OUTPUTS
 from mlpserve.schema import Category, Matrix, Schema
 from mlpserve_training.backend import keras
-from mlpserve_training.data_recipe import Condition
+from mlpserve_training.data_recipe import ORDERINGS, Condition
 from mlpserve_training.encoding import Floats, take
 from mlpserve_training.recipe import Preprocessing, Serving
 
@@ -17,13 +17,6 @@ ops = keras.ops
 
 # How far beyond the training range a log target's answer may go: e**20 times.
 _LOG_MARGIN = 20.0
-_COMPARISONS = {
-    "equals": ops.equal,
-    "above": ops.greater,
-    "below": ops.less,
-    "at_least": ops.greater_equal,
-    "at_most": ops.less_equal,
-}
 
 
 @dataclass(frozen=True)
@@ -100,7 +93,7 @@ def _tests(features: Any, schema: Schema, condition: Condition) -> list[Any]:
 
     tests = [
         compare(column, constant(value))
-        for key, compare in _COMPARISONS.items()
+        for key, compare in (ORDERINGS | {"equals": ops.equal}).items()
         if (value := getattr(condition, key)) is not None
     ]
     if condition.differs is not None:

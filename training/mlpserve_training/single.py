@@ -90,7 +90,7 @@ def train_network(
         kept = [*map(tf.constant, result.weights)]
 
         def rerun(_: slice, inputs: Matrix) -> Floats:
-            return np.asarray(stack.forward(kept, trial.encoder.narrow(inputs)[None], None))[0]
+            return np.asarray(stack.forward(kept, trial.encoder.narrow(inputs)[None], None)[0])
 
         held = Held(trial.features[rows], trial.target[rows], result.held_outputs[0], rerun)
         parts = dense(values, kernel @ PARTS, bias @ PARTS, "linear", "output")

@@ -6,7 +6,7 @@ import typer
 
 from mlpserve.cli.arguments import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption
 from mlpserve.cli.reading import reads_table
-from mlpserve.cli.scoring import DeviceOption, TableArgument, resolve, row_progress, sum_up
+from mlpserve.cli.scoring import DeviceOption, TableArgument, remarks, resolve, row_progress, sum_up
 from mlpserve.cli.terminal import print_json, say
 from mlpserve.errors import quote
 from mlpserve.figures import counted
@@ -46,8 +46,8 @@ def command(
                 "rows": tally.rows,
                 "metrics": found.scores,
                 "coverage": found.coverage,
-                "warnings": tally.warnings,
             }
+            | remarks(tally)
         )
         return
     say(f"{bundle.name}:{bundle.version}, {quote(found.target)}, {counted(tally.rows, 'row')}")

@@ -10,7 +10,7 @@ import typer
 from mlpserve import extras
 from mlpserve.cli.arguments import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption
 from mlpserve.cli.reading import reads_table
-from mlpserve.cli.scoring import DeviceOption, TableArgument, resolve, row_progress, sum_up
+from mlpserve.cli.scoring import DeviceOption, TableArgument, remarks, resolve, row_progress, sum_up
 from mlpserve.cli.terminal import print_json, say
 from mlpserve.errors import InvalidInput
 from mlpserve.figures import counted
@@ -73,9 +73,9 @@ def command(
         )
     sum_up(tally)
     if json:
-        counts = {"rows": tally.rows, "failed": tally.failed, "warnings": tally.warnings}
+        counts = {"rows": tally.rows, "failed": tally.failed}
         used = {"name": bundle.name, "version": bundle.version, "device": tally.device}
-        print_json(used | {"output": output} | counts)
+        print_json(used | {"output": output} | counts | remarks(tally))
     elif output is not None:
         failed = f", {tally.failed:,} of them with an error" if tally.failed else ""
         say(f"Wrote {counted(tally.rows, 'row')} to {output}{failed}.")

@@ -42,3 +42,8 @@ def sum_up(tally: "Tally") -> None:
     device = tally.device
     chosen = [f"Ran on {device.name}: {device.reason}."] if device else []
     say(*chosen, *tally.notes, *(f"warning: {text}" for text in tally.warnings), stderr=True)
+
+
+def remarks(tally: "Tally") -> dict[str, list[str]]:
+    """The same, for `--json`."""
+    return {"warnings": tally.warnings, "notes": tally.notes}

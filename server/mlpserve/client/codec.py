@@ -30,7 +30,7 @@ class Codec:
         self.schema, self.validator = schema, Validator(schema)
         # Schemas that agree on this make the same tensors of any rows that they both accept.
         self.reading = [
-            feature.model_dump(include={"name", "kind", "levels", "utc"})
+            feature.model_dump(include={"name", "kind", "levels", "markers", "utc"})
             for feature in schema.features
         ]
         self.levels = {

@@ -97,6 +97,8 @@ def _narrowings(was: Feature, now: Feature) -> list[str]:
         found.append("is no longer optional")
     elif was.takes_null and not now.takes_null:
         found.append("no longer takes null")
+    lost = [m for m in getattr(was, "markers", ()) if m not in getattr(now, "markers", ())]
+    found += [f"no longer takes {quote(marker)} as missing" for marker in lost[:1]]
     if isinstance(was, Number) and isinstance(now, Number):
         (low, high), (new_low, new_high) = was.limits, now.limits
         if new_low > low or new_high < high:

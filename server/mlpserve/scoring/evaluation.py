@@ -10,7 +10,7 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.model.predictor import Predictor
 from mlpserve.schema import Matrix
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, Tally, score, tolerate
+from mlpserve.scoring.scorer import Inputs, Tally, score, tolerate, unbroken
 from mlpserve.scoring.scores import scores
 from mlpserve.tables import ReadOptions
 from mlpserve.tables.source import Piece
@@ -36,9 +36,10 @@ def evaluate(
     if target is None:
         raise InvalidInput("the model does not know its target's name; give it with --target")
     inputs = Inputs.of(predictor.bundle, options)
-    pieces = pipeline.Pieces(pipeline.table_files(source), inputs)
+    files, notes = pipeline.table_files(source)
+    pieces = pipeline.Pieces(files, inputs)
     compare = partial(_compare, inputs, predictor, target)
-    total, pairs, within = Tally(), [], 0
+    total, pairs, within = Tally(notes=notes), [], 0
     for (actual, values, tally), share in pieces.results(compare, also=[target]):
         pairs.append(np.stack([actual, values[0]]))
         if len(values) > 1:
@@ -54,7 +55,8 @@ def evaluate(
 def _compare(
     inputs: Inputs, predictor: Predictor, target: str, piece: Piece
 ) -> tuple[Matrix, Matrix, Tally]:
-    table, tally = inputs.named(piece.read()).whole(), Tally()
+    tally = Tally()
+    table = unbroken(inputs.named(piece.read()), tally)
     name = table.require(target)
     actual = table.read_numbers(name)
     if not tolerate(table, name, actual, tally):

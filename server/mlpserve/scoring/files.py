@@ -11,7 +11,7 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.model.bundle import GRAPH, Bundle
 from mlpserve.model.predictor import Predictor
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, Tally, load_for_files, score
+from mlpserve.scoring.scorer import Inputs, Tally, load_for_files, score, unbroken
 from mlpserve.tables import ReadOptions, Table
 from mlpserve.tables.layout import column_names
 from mlpserve.tables.output import Chunk, Format, writing
@@ -48,16 +48,17 @@ class Job:
         return {key: value for key, value in vars(self).items() if key != "predictor"}
 
     def __call__(self, piece: Piece) -> tuple[Chunk, Tally]:
-        table = self.inputs.named(piece.read())
+        table, tally = self.inputs.named(piece.read()), Tally()
         if table.options.damaged == "missing" and not self.keep_going:
-            table = table.whole()
+            table = unbroken(table, tally)
         remedy = "; --keep-going scores the other rows"
         scored = score(table, self.inputs, self.predictor, self.keep_going, remedy)
         added = [pl.Series(values, nan_to_null=True) for values in scored.values]
         if self.keep_going:
             errors = pl.repeat(None, len(table), dtype=pl.String, eager=True)
             added.append(errors.scatter([*scored.errors], [*scored.errors.values()]))
-        return self.format.chunk(table, added), scored.tally
+        tally.add(scored.tally)
+        return self.format.chunk(table, added), tally
 
 
 def predict_files(
@@ -72,11 +73,11 @@ def predict_files(
     progress: pipeline.Progress = lambda share, rows: None,
 ) -> Tally:
     """Write the input's columns and then the outputs. With no `output`, CSV goes to stdout."""
-    files, inputs = pipeline.table_files(source), Inputs.of(bundle, options)
+    (files, notes), inputs = pipeline.table_files(source), Inputs.of(bundle, options)
     _protect(files, output, bundle)
     pieces = pipeline.Pieces(files, inputs)
     first = pieces.first()
-    total = Tally()
+    total = Tally(notes=notes)
     outputs = _output_names(first, [*bundle.manifest.outputs, *[ERROR] * keep_going], total)
     kinds = [pl.Float64()] * len(bundle.manifest.outputs) + [pl.String()] * keep_going
     form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))

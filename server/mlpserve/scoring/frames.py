@@ -76,7 +76,9 @@ def _frame_columns(frame: Any, names: Iterable[str]) -> dict[str, Column]:
         places = headings.match(wanted, frame.columns)
         return {name: _from_polars(frame.to_series(at)) for name, at in places.items()}
     own = frame.columns.tolist()
-    labels = [*map(str, own), *(str(level or "") for level in frame.index.names)]
+    # As in training, a nameless index counts only if it holds times.
+    nameless = "index" if frame.index.dtype.kind == "M" and "index" not in own else ""
+    labels = [*map(str, own), *(str(level or nameless) for level in frame.index.names)]
     columns = {}
     for name, at in headings.match(wanted, labels).items():
         column = frame[own[at]] if at < len(own) else frame.index.get_level_values(at - len(own))
@@ -90,7 +92,10 @@ def _from_pandas(column: Any) -> Column:
         return np.asarray(column.to_numpy())
     if kind in "fiu":
         return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
-    codes, distinct = column.factorize()
+    try:
+        codes, distinct = column.factorize()
+    except TypeError:  # lists or dicts, which the validator refuses by row
+        return list(column)
     # A missing cell has the code -1, which picks the last value.
     return Coded([*distinct.tolist(), None], codes)
 

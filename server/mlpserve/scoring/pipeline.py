@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from mlpserve.cores import usable_cores
 from mlpserve.errors import InvalidInput, MlpserveError
+from mlpserve.figures import counted
 from mlpserve.scoring.scorer import Inputs
 from mlpserve.tables import Source, Table
 from mlpserve.tables.delimited import TextPiece
@@ -22,23 +23,26 @@ Runner = Callable[
 ]
 Progress = Callable[[float, int], None]  # the share that is done, and the rows so far
 
-_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx")
+_TEXT = (".csv", ".tsv", ".jsonl", ".ndjson")
+_SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), ".parquet", ".pq", ".xlsx", ".xls")
 
 
-def table_files(path: Path) -> list[Path]:
-    """The file itself, or the tables in and below a folder, in the order of their paths."""
+def table_files(path: Path) -> tuple[list[Path], list[str]]:
+    """The file itself, or the tables in and below a folder in order; and a note of any others."""
     if not path.is_dir():
-        return [path]
-    files = [
+        return [path], []
+    visible = [
         file
         for file in sorted(path.rglob("*"))
-        if file.name.lower().endswith(_SUFFIXES)
-        and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
+        if not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
         and not file.is_dir()
     ]
+    files = [file for file in visible if file.name.lower().endswith(_SUFFIXES)]
     if not files:
         raise InvalidInput(f"{path} holds no table: no file ends in {', '.join(_SUFFIXES)}")
-    return files
+    others = sorted({*visible} - {*files})
+    count = counted(len(others), "file")
+    return files, [f"Skipped {count} not named as a table, such as {f}." for f in others[:1]]
 
 
 def attempt(function: Callable[[Piece], Result], piece: Piece) -> Result | MlpserveError:

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from mlpserve.cores import usable_cores
 from mlpserve.errors import InvalidInput, ModelFault, quote
 from mlpserve.figures import counted
+from mlpserve.headings import fold
 from mlpserve.model.binding import GPU_PIECE_ROWS
 from mlpserve.model.bundle import RECIPE, Bundle
 from mlpserve.model.placement import Device, Workload
 from mlpserve.model.predictor import Predictor
-from mlpserve.schema import Category, Feature, Matrix, Number, Schema
+from mlpserve.schema import Category, Feature, Matrix, Number, Schema, Time
 from mlpserve.tables import ReadOptions, Source, Table
 from mlpserve.tables.table import Values
 from mlpserve.validator import Column
@@ -47,10 +48,16 @@ class Inputs:
         return cls(bundle.manifest.model_schema, columns, units, options)
 
     def open(self, source: object) -> Source:
-        return Source(source, self.options, (*self.schema.names, *sorted(self.schema.ignored)))
+        schema = self.schema
+        levels = [level for f in schema.features if isinstance(f, Category) for level in f.levels]
+        return Source(source, self.options, (*schema.names, *filter(None, schema.ignored)), levels)
 
     def named(self, table: Table) -> Table:
         table = self._headed(table)
+        numeric = [f.name for f in self.schema.features if isinstance(f, Number)]
+        measured = {*map(fold, [*numeric, self.schema.target or ""])}
+        others = frozenset(name for name in table.names if fold(name) not in measured)
+        table = replace(table, unmeasured=others)
         return table.in_units(self.units) if self.units else table
 
     def _headed(self, table: Table) -> Table:
@@ -143,10 +150,16 @@ def score(
     faults: dict[int, tuple[str | None, str]] = {r: (None, why) for r, why in table.broken.items()}
     columns: dict[str, Column] = {}
     for feature, name in features:
-        columns[feature.name], read = _column(table, feature, name)
+        columns[feature.name], read = read_column(table, feature, name)
         if read is not None and not tolerate(table, name, read, tally):
             for row in read.damaged[:most].tolist():
                 faults.setdefault(row, (name, table.damage(name, read, row)))
+        if isinstance(feature, Time) and feature.utc and read is not None and read.offsets is None:
+            tally.remark(
+                f"had no UTC offset in {quote(name)}, so UTC was assumed",
+                len(table),
+                table.where(0),
+            )
     encoded, refusals = predictor.validator.sift(columns)
     for refusal in islice(refusals, most):
         cause = refusal.message.replace("null is not", "a missing value is not")
@@ -172,6 +185,16 @@ def score(
     return Scored(values, errors, tally)
 
 
+def unbroken(table: Table, tally: Tally) -> Table:
+    """`table.whole()`, with the rows that it leaves out counted over all of a file's pieces."""
+    whole = replace(table.whole(), notes=table.notes)
+    if table.broken:
+        first = min(table.broken)
+        place = f"{table.where(first)}: {table.broken[first]}"
+        tally.remark("could not be read, and went unscored", len(table.broken), place)
+    return whole
+
+
 def tolerate(table: Table, name: str, read: Values, tally: Tally) -> bool:
     """Whether a column's damaged cells may be taken as missing. If so, they are counted."""
     if table.options.damaged == "stop":
@@ -182,7 +205,8 @@ def tolerate(table: Table, name: str, read: Values, tally: Tally) -> bool:
     return True
 
 
-def _column(table: Table, feature: Feature, name: str) -> tuple[Column, Values | None]:
+def read_column(table: Table, feature: Feature, name: str) -> tuple[Column, Values | None]:
+    """A column as the validator takes it and, unless it is a category, as it was read."""
     if isinstance(feature, Category):
         return table.read_levels(name, keep=frozenset(feature.levels)), None
     if isinstance(feature, Number):

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,7 +16,7 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.headings import fold
 from mlpserve.tables import grid
 from mlpserve.tables.decoding import occurrences
-from mlpserve.tables.layout import SAMPLE_ROWS, locate
+from mlpserve.tables.layout import SAMPLE_ROWS, Row, locate
 from mlpserve.tables.table import Table
 
 NO_SEPARATOR = "\x1f"  # of a table with one column
@@ -26,6 +26,7 @@ _SNIFFED_LINES = 20
 _SNIFFED_CHARACTERS = 20_000
 _HEAD_BYTES = 1 << 21
 _SHORT_BLOCK = 4096
+_DIGITS = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,7 @@ def _rows(
     text: str, separator: str, padded: bool, line: int, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its first line."""
-    lines = io.StringIO(text, newline="\n")
+    lines = [*io.StringIO(text, newline="\n")]
     # The added line is a row of its own unless a quote was left open.
     reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=padded)
     start, previous = line, None
@@ -195,12 +196,31 @@ def _rows(
             if previous:
                 yield previous
             previous, start = (start, row), line + reader.line_num
+            if strict and start - previous[0] > 1:
+                _refuse_stray_quote(
+                    row, lines[previous[0] - line : start - line], separator, previous[0]
+                )
     except csv.Error:
         raise InvalidInput(f"line {start}: a cell is too long; is a quote left open?") from None
     if previous and previous[1]:
         if strict:
             raise InvalidInput(f"line {previous[0]}: a quote is opened and never closed")
         yield previous
+
+
+def _refuse_stray_quote(row: Row, lines: Sequence[str], separator: str, line: int) -> None:
+    """A ditto or inch mark can pair with a later one, and take the rows between into one cell."""
+    numeric = [at for at, cell in enumerate(row) if _DIGITS.fullmatch(cell)]
+    split = (text.split(separator) for text in lines)
+    alike = sum(
+        len(cells) == len(row) and any(_DIGITS.fullmatch(cells[at]) for at in numeric)
+        for cells in split
+    )
+    if alike > 0.8 * len(lines):
+        raise InvalidInput(
+            f"line {line}: a quote joins {len(lines):,} lines into one row, but each looks like "
+            "a row of its own; remove the stray quote"
+        )
 
 
 def _last_row_end(data: bytes, separator: str) -> int:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from mlpserve.errors import quote
 from mlpserve.figures import counted
-from mlpserve.headings import tidy
+from mlpserve.headings import fold, tidy
 from mlpserve.tables.layout import Layout, Row, footer
 from mlpserve.tables.table import Table
 
@@ -41,12 +42,18 @@ def trimmed(table: Table, last: bool) -> Table:
         tail = np.flatnonzero(kept)[-_FOOTER_ROWS:]
         rows = frame[tail].fill_null("").rows()
         gaps = np.diff(table.places[tail], prepend=table.places[tail[:1]]) > 1
-        if extra := footer(rows, gaps.tolist()):
+        if extra := footer(rows, gaps.tolist(), partial(_is_level, table)):
             kept[tail[-extra:]] = False
             lines = counted(extra, table.place_name)
             notes += (f"Skipped {lines} below the table, starting {quote(_text(rows[-extra]))}.",)
     table = replace(table, broken=broken, notes=notes)
     return table if kept.all() else table.only(kept)
+
+
+def _is_level(table: Table, at: int, word: str) -> bool:
+    if fold(word) in map(fold, table.levels):
+        return True
+    return len(_holding(table.frame.to_series(at).str.strip_chars(), word)) > 1
 
 
 def _rows_of(frame: pl.DataFrame, first: pl.Series, cells: Row) -> np.ndarray:

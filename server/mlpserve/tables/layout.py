@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 
@@ -137,8 +137,11 @@ def _usual_width(rows: Sequence[Row]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 
-def footer(rows: Sequence[Row], gaps: Sequence[bool]) -> int:
-    """How many of a table's last `rows` are totals or notes. `gaps`: an empty row precedes it."""
+def footer(rows: Sequence[Row], gaps: Sequence[bool], is_level: Callable[[int, str], bool]) -> int:
+    """How many of a table's last `rows` are totals or notes. `gaps`: an empty row precedes it.
+
+    `is_level` says whether a word in the column at some place is one of its categories.
+    """
     kinds = _kinds(rows)
     end = len(rows)
     if rows and rows[-1][0].strip() == "```":
@@ -148,10 +151,14 @@ def footer(rows: Sequence[Row], gaps: Sequence[bool]) -> int:
     while end > 1 and _VALUE in kinds[end - 1]:
         words = [at for at, kind in enumerate(kinds[end - 1]) if kind == _WORD]
         label = rows[end - 1][words[0]].strip() if len(words) == 1 else ""
-        if not _TOTAL.fullmatch(label) or any(row[words[0]] == label for row in rows[: end - 1]):
+        if not may_label_totals(label) or is_level(words[0], label):
             break
         end -= 1
     return len(rows) - end
+
+
+def may_label_totals(word: str) -> bool:
+    return bool(_TOTAL.fullmatch(word))
 
 
 def _kinds(rows: Sequence[Row]) -> list[list[int]]:

@@ -1,7 +1,7 @@
 """Numbers as people write them: with either decimal mark, grouped thousands, signs and units."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -17,10 +17,13 @@ UNIT = (
     rf"{_CURRENCY}|%|° ?[CF]?|[mk]?g|lbs?|[kcm]m[23]?|m[23]|ft[23]?|sq ?ft|m/s|km/h|mph|[kM]?Wh?"
     r"|[hkM]?Pa|m?bar|psi|[km]?V|k?Hz|rpm|pp[mb]|m[lL]|ms|min|hours?|days?|months?|years?|kcal|hp"
 )
-_AFFIXED = rf"^([-+(]?)(?:({_CURRENCY}) ?)?([-+(]?[0-9.,](?:.*[0-9.])?)([-)]?)(?: ?({UNIT}))?(\)?)$"
+_AFFIXED = (
+    rf"^([-+(]?)(?:({_CURRENCY}) ?)?([-+(]?[0-9.,](?:.*?[0-9.])??)([-)]?)(?: ?({UNIT}))?(\)?)$"
+)
 # Both readings of such a cell are numbers, and one is a thousand times the other.
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _PARALLEL_ROWS = 500_000
+_VOTING_CELLS = 20_000
 _OTHER = {".": ",", ",": "."}
 
 
@@ -58,6 +61,20 @@ def decimal_votes(text: pl.Series) -> dict[str, int]:
     digits = text if text.str.contains("^-?[0-9][0-9.,]*$").all() else bare(text)["digits"]
     point, comma = (digits.str.contains(_pattern(mark)) for mark in ".,")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+
+
+def votes_of(columns: Sequence[pl.Series]) -> dict[str, int]:
+    """`decimal_votes` of the first cells of those columns that hold little but numbers."""
+    rows = max(_VOTING_CELLS // max(len(columns), 1), 10)
+    heads = [
+        column.head(rows).to_frame("cell").with_columns(at=at) for at, column in enumerate(columns)
+    ]
+    if not heads:
+        return {}
+    cells = pl.concat(heads)
+    cells = cells.filter(~is_missing(cells["cell"]))
+    cells = cells.with_columns(numeric=looks_numeric(cells["cell"]))
+    return decimal_votes(cells.filter(pl.col("numeric").mean().over("at") > 0.9)["cell"])
 
 
 def all_whole(text: pl.Series) -> bool:

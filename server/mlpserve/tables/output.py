@@ -78,11 +78,12 @@ class Format:
         own = self._own_columns(table)
         if self.kind in _SEPARATORS:
             if table.separator is None:
-                own = [_inert(_flat(column)) for column in own]
+                own = [_inert(_flat(_plain(column))) for column in own]
             frame = pl.DataFrame(
                 dict(zip([*self.own, *self.added], [*own, *map(_inert, added)], strict=True))
             )
         else:
+            own = [*map(_plain, own)] if self.kind == "jsonl" else own
             frame = pl.DataFrame(dict(zip(self.header, [*own, *added], strict=True)))
         if self.kind == "parquet":
             return frame
@@ -153,10 +154,19 @@ def _inert(column: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(risky, text) if risky.any() else text
 
 
-def _flat(column: pl.Series) -> pl.Series:
-    """CSV holds only plain values: a list or a record becomes JSON, and bytes become hex."""
+def _plain(column: pl.Series) -> pl.Series:
+    """For a format of text: bytes become hex, and a library's own type what it is stored as."""
+    if isinstance(column.dtype, pl.BaseExtension):
+        column = column.ext.storage()
     if column.dtype == pl.Binary:
         return column.bin.encode("hex")
+    if column.dtype.is_nested() and "Binary" in repr(column.dtype):
+        raise InvalidInput(f"the column {quote(column.name)} has bytes inside it; write Parquet")
+    return column
+
+
+def _flat(column: pl.Series) -> pl.Series:
+    """CSV holds only single values: a list or a record becomes JSON."""
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     if not column.dtype.is_nested():

@@ -1,5 +1,6 @@
 """Parquet, a few rows at a time. polars would hold several whole row groups, of any size."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,10 +10,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlpserve.errors import InvalidInput
+from mlpserve.errors import InvalidInput, quote
 
 _BUFFER_BYTES = 1 << 16
 _ROW_GROUP_BYTES = 1 << 23
+_PART_HOURS = re.compile(r"[-+][0-9]{2}:(?!00)[0-9]{2}")
 
 
 def frames(path: Path, rows: Callable[[int], int]) -> Iterator[tuple[pl.DataFrame, float]]:
@@ -24,12 +26,20 @@ def frames(path: Path, rows: Callable[[int], int]) -> Iterator[tuple[pl.DataFram
         ):
             total, done = file.metadata.num_rows, 0
             if not total:
-                yield pl.DataFrame(file.schema_arrow.empty_table()), 1.0
+                yield _frame(file.schema_arrow.empty_table()), 1.0
             for batch in file.iter_batches(rows(len(file.schema_arrow)), use_threads=False):
                 done += len(batch)
-                yield pl.DataFrame(pa.Table.from_batches([batch])), done / total
+                yield _frame(pa.Table.from_batches([batch])), done / total
     except pa.ArrowException as error:
         raise InvalidInput(f"it cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _frame(rows: pa.Table) -> pl.DataFrame:
+    """polars has no time zone for an offset such as +05:30, so such times become text."""
+    for at, field in enumerate(rows.schema):
+        if _PART_HOURS.fullmatch(getattr(field.type, "tz", None) or ""):
+            rows = rows.set_column(at, field.name, rows.column(at).cast(pa.string()))
+    return pl.DataFrame(rows)
 
 
 @contextmanager
@@ -50,6 +60,8 @@ def writing(
 
     # Floats seldom repeat, and trying a dictionary on them takes most of the time.
     repeating = [name for name, kind in schema.items() if not kind.is_float()]
+    for name, kind in schema.items():
+        _require_writable(name, kind)
     arrow = pl.DataFrame(schema=schema).to_arrow().schema
     writer = pq.ParquetWriter(file, arrow, use_dictionary=repeating)
     try:
@@ -60,3 +72,12 @@ def writing(
     finally:
         with suppress(OSError):  # the first failure is the one to report
             writer.close()
+
+
+def _require_writable(name: str, kind: pl.DataType) -> None:
+    try:
+        pq.write_table(pl.DataFrame(schema={name: kind}).to_arrow(), pa.BufferOutputStream())
+    except pa.ArrowException:
+        raise InvalidInput(
+            f"Parquet cannot hold the column {quote(name)}, which is {kind}; write another format"
+        ) from None

@@ -21,7 +21,7 @@ import polars as pl
 from mlpserve.errors import InvalidInput
 from mlpserve.figures import counted
 from mlpserve.tables import decoding, delimited, parquet, workbook
-from mlpserve.tables.layout import column_names
+from mlpserve.tables.layout import column_names, may_label_totals
 from mlpserve.tables.options import ReadOptions
 from mlpserve.tables.table import Table
 
@@ -46,16 +46,24 @@ class Source:
     """A table that is read piece by piece, as often as needed. Its pieces can be pickled."""
 
     def __init__(
-        self, source: object, options: ReadOptions | None = None, expected: Collection[str] = ()
+        self,
+        source: object,
+        options: ReadOptions | None = None,
+        expected: Collection[str] = (),
+        levels: Collection[str] = (),
     ) -> None:
-        """`expected` names some of its columns, which helps to find the header."""
+        """`expected` names some of its columns, and `levels` categories that they may hold.
+
+        Those help to find where the table starts and ends.
+        """
         self._source = (
             Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         )
         self._expected = expected
         label = str(source) if isinstance(self._source, Path) else "the frame"
         nowhere = np.zeros(0, dtype=np.int64)
-        self._template = Table(pl.DataFrame(), label, (), nowhere, "row", options or ReadOptions())
+        blank = Table(pl.DataFrame(), label, (), nowhere, "row", options or ReadOptions())
+        self._template = replace(blank, levels=frozenset(filter(may_label_totals, levels)))
         self.spellings = self._template.spellings
 
     def pieces(self, size: int | None = None) -> Iterator[Piece]:
@@ -232,7 +240,12 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy(dtype=np.float64, na_value=np.nan))
     if kind == "M" and getattr(column.dtype, "tz", None) is None:
         return pl.Series(column.to_numpy(dtype="datetime64[us]"))
-    codes, distinct = column.factorize()
+    if kind == "m":
+        return pl.Series(column.to_numpy(dtype="timedelta64[us]"))
+    try:
+        codes, distinct = column.factorize()
+    except TypeError:  # lists, dicts or arrays
+        return pl.Series(column.tolist(), dtype=pl.Object)
     spelt = [
         str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
         for value in distinct

@@ -20,7 +20,6 @@ from mlpserve.tables.options import ReadOptions
 from mlpserve.validator import Coded
 
 _SAMPLE_ROWS = 200
-_SAMPLE_CELLS = 20_000
 _LISTED_FAULTS = 5
 # With this many cells like "25,461" and none that says otherwise, the commas group thousands.
 _ENOUGH_THOUSANDS = 20
@@ -39,6 +38,7 @@ class Values:
     wanted: str  # what a damaged cell is not, such as "a date"
     unit: str | None = None
     offsets: Matrix | None = None  # each time's seconds ahead of UTC, if any cell gives them
+    markers: tuple[float, ...] = ()  # the declared ones that it holds
 
     @property
     def utc(self) -> Matrix:
@@ -60,6 +60,10 @@ class Table:
     notes: tuple[str, ...] = ()
     other_sheets: tuple[str, ...] = ()  # of a workbook whose sheet the user did not name
     units: dict[str, str] = field(default_factory=dict)  # the only one that a column may carry
+    unmeasured: frozenset[str] = frozenset()  # columns where 1.6 or 1,3 need not be a number
+    levels: frozenset[str] = (
+        frozenset()
+    )  # categories such as "Average", which label no row of totals
     # Each column's decimal mark or date order, once known. A file's pieces share this.
     spellings: dict[str, str] = field(default_factory=dict)
 
@@ -128,15 +132,31 @@ class Table:
         else:
             column = self.text(name)
             parsed, unit = numbers.parse(column, self.decimal_mark(name), self.units.get(name))
+            if self.units.get(name) == "%":
+                self._refuse_fractions(name, parsed)
         array = parsed.to_numpy()
-        if self._marker_numbers:
-            array = np.where(np.isin(array, self._marker_numbers), np.nan, array)
+        markers = tuple(marker for marker in self._marker_numbers if (array == marker).any())
+        if markers:
+            array = np.where(np.isin(array, markers), np.nan, array)
         unread = np.isinf(array)
         if parsed.null_count() > column.null_count():
             unread |= parsed.is_null().to_numpy()
         damaged = self._damaged(column, unread)
         array = np.where(unread, np.nan, array) if unread.any() else array
-        return Values(array, damaged, f"a number in {unit}" if unit else "a number", unit)
+        return Values(
+            array, damaged, f"a number in {unit}" if unit else "a number", unit, markers=markers
+        )
+
+    def _refuse_fractions(self, name: str, parsed: pl.Series) -> None:
+        """A workbook holds 12% as 0.12, where a text file's 12% is read as 12."""
+        sizes = parsed.abs().fill_nan(None)
+        if (sizes <= 1).all() and (sizes > 0).any() and not self.text(name).str.contains("%").any():
+            row = int((sizes > 0).arg_true()[0])
+            raise InvalidInput(
+                f"{self.where(row, name)}: {self.cell(name, row)} could be a fraction or a "
+                "percentage; write the column with % signs, as in training, such as by saving "
+                "the sheet as CSV"
+            )
 
     def read_times(self, name: str) -> Values:
         column, offsets = self.frame[name], None
@@ -178,7 +198,7 @@ class Table:
 
     def text(self, name: str) -> pl.Series:
         column = self.frame[name]
-        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        if is_opaque(column.dtype):
             raise InvalidInput(
                 f"{self.label}, column {quote(name)}: it holds {column.dtype.base_type()} values, "
                 "not numbers, text or dates"
@@ -251,7 +271,9 @@ class Table:
         commas = int(cells.str.contains(",", literal=True).sum())
         elsewhere = [mark for mark, votes in self._decimal_votes.items() if votes]
         favours_points = self.separator not in (";", "\t", "|")
-        if elsewhere == ["."] or (elsewhere == [","] and (commas or not favours_points)):
+        # In a comma-separated file, another column's "1,3" is as likely a list as a number.
+        trusts_commas = self.separator != "," and (commas or not favours_points)
+        if elsewhere == ["."] or (elsewhere == [","] and trusts_commas):
             return elsewhere[0]
         if favours_points and elsewhere != [","] and not commas:
             return "."
@@ -265,10 +287,9 @@ class Table:
 
     @cached_property
     def _decimal_votes(self) -> dict[str, int]:
-        text = self.frame.select(pl.col(pl.String))
-        cells = pl.concat(text.head(max(_SAMPLE_CELLS // max(text.width, 1), 10)).get_columns())
-        votes = numbers.decimal_votes(cells)
-        return {mark: count + (mark in self.spellings.values()) for mark, count in votes.items()}
+        voters = [c for c in self.frame if c.dtype == pl.String and c.name not in self.unmeasured]
+        votes = numbers.votes_of(voters)
+        return {mark: votes.get(mark, 0) + (mark in self.spellings.values()) for mark in ".,"}
 
     def _spelt_times(self, name: str, column: pl.Series) -> tuple[pl.Series, pl.Series | None]:
         readings = times.split(column)
@@ -313,6 +334,12 @@ class Table:
             [word.replace(",", ".") for word in self._marker_words], dtype=pl.String
         )
         return markers.cast(pl.Float64, strict=False).drop_nulls().to_list()
+
+
+def is_opaque(kind: pl.DataType) -> bool:
+    """Whether its values are neither numbers, text nor dates."""
+    odd = kind in (pl.Object, pl.Binary, pl.Duration)
+    return odd or kind.is_nested() or isinstance(kind, pl.BaseExtension)
 
 
 def _tidy_level(text: str) -> str:

@@ -83,9 +83,8 @@ def _readings(text: pl.Series) -> pl.DataFrame:
         dmy=pl.when(year_last & ~named_a).then(_days(c, b, a)),
         mdy=pl.when(year_last & ~named_b).then(_days(c, a, b)),
         ymd=pl.when(~named_a & (a.str.len_bytes() > 1) & plausible).then(_days(a, b, c)),
-        fixed=year_first | named_a | named_b,
-        # Of two-digit years, only 20-03-04 is commonly written first.
-        dashed=gap == "-",
+        fixed=year_first | named_a | (named_b & ~(short_year & (a.str.len_bytes() == 2))),
+        dashed=(gap == "-") & ~named_b,
         dotted=gap.str.starts_with("."),
         clock=_clock(),
         offset=_offset(),
@@ -103,11 +102,21 @@ def likeliest_orders(readings: pl.DataFrame) -> list[str]:
     """The orders that read the most cells. Nothing in the cells tells them apart."""
     counts = {order: readings[order].count() for order in ORDERS}
     best = [order for order in ORDERS if counts[order] == max(counts.values())]
-    if len(best) > 1 and "ymd" in best and not readings["dashed"].any():
+    if len(best) > 1 and "ymd" in best and not _may_lead_with_years(readings, best[0]):
         best.remove("ymd")
     dated = readings.filter(pl.col(best[0]).is_not_null())
-    # Where dots are used, the month is not put first.
-    return ["dmy"] if "dmy" in best and len(dated) and dated["dotted"].all() else best
+    if {"dmy", "mdy"} <= {*best} and len(dated) and dated["dotted"].all():
+        best.remove("mdy")  # where dots are used, the month is not put first
+    return best
+
+
+def _may_lead_with_years(readings: pl.DataFrame, other: str) -> bool:
+    """Of two-digit years, only 20-03-04 is commonly written first; else the dates must hint at it.
+
+    Days that are taken for years scatter the dates over decades.
+    """
+    own, theirs = readings.select(pl.col("ymd", other).max() - pl.col("ymd", other).min()).row(0)
+    return bool(readings["dashed"].any() or (own is not None and theirs > 2 * own))
 
 
 def looks_dated(text: pl.Series) -> pl.Series:
@@ -116,7 +125,12 @@ def looks_dated(text: pl.Series) -> pl.Series:
 
 def number_seconds(values: pl.Series) -> pl.Series:
     """Read 20240131, a spreadsheet's serial day, or Unix seconds or milliseconds, by its size."""
-    number = pl.first()
+    number, digits = pl.first(), values.drop_nulls().cast(pl.Int64, strict=False)
+    # 2024013114 ends in an hour; as Unix time it would lie in the 2030s.
+    if digits.is_between(19 * 10**8, 21 * 10**8).all() and (digits % 100 < 24).all():
+        days = number_seconds(values // 100) if digits.count() else values
+        if days.null_count() == values.null_count():
+            return days + values % 100 * 3600
     packed = number.cast(pl.Int64, strict=False).cast(pl.String).str.to_date("%Y%m%d", strict=False)
     seconds = (
         pl.when(number.is_between(10_000, 80_000))

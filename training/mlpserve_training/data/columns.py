@@ -3,7 +3,6 @@
 import re
 import shlex
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -15,11 +14,9 @@ from mlpserve.tables.table import Ambiguous, Values
 from mlpserve.validator import Coded
 from mlpserve_training.data import kinds
 from mlpserve_training.data_recipe import DataRecipe
-from mlpserve_training.dataset import Decision
+from mlpserve_training.dataset import Decision, Role
 
 MAX_LEVELS = 1000
-
-Role = Literal["target", "number", "category", "time", "ignored"]
 
 _LEAST_TIMES = 5
 _NOT_AN_EVENT = re.compile(r"birth|\bdob\b|\bborn\b")
@@ -36,6 +33,7 @@ class Column:
     override: str = ""
     values: Values | None = None
     levels: tuple[str, ...] = ()
+    markers: tuple[str, ...] = ()  # the text that stands for missing among the levels
     parts: tuple[CalendarPart, ...] = ()
 
     @property
@@ -64,6 +62,9 @@ def respelt(recipe: DataRecipe, table: Table) -> DataRecipe:
     if not recipe.target:
         raise InvalidInput("name the column to predict with --target")
     find = table.require
+    # A stored recipe lists its table's columns. One that it dropped need not be in the next table.
+    gone = {*recipe.columns} - table.find(recipe.drop).keys()
+    recipe = recipe.model_copy(update={"drop": [n for n in recipe.drop if n not in gone]})
     lists = ("features", "drop", "numbers", "categories")
     mappings = ("calendar", "angles", "units")
     recipe = recipe.model_copy(
@@ -116,7 +117,10 @@ def read(table: Table, name: str, kind: Role, levels: tuple[str, ...] = ()) -> C
     index: dict[object, int] = {level: at for at, level in enumerate(levels)}
     array = np.array([index.get(level, np.nan) for level in coded.values], dtype=np.float64)
     values = Values(array[coded.codes], np.zeros(0, dtype=np.int64), "a number")
-    return Column(name, kind, counted(len(levels), "level"), flag("drop", name), values, levels)
+    gone = table.text(name).filter(np.isnan(values.array)).drop_nulls().str.strip_chars()
+    markers = tuple(filter(None, gone.unique().sort()))
+    reason = counted(len(levels), "level")
+    return Column(name, kind, reason, flag("drop", name), values, levels, markers)
 
 
 def _abbreviations(coded: Coded) -> bool:
@@ -191,7 +195,7 @@ def _screened_number(table: Table, column: Column, target: Matrix, wanted: bool)
     name = column.name
     if wanted:
         return column
-    if reason := kinds.identifier(name, _unnamed(table, name), column.array, target):
+    if reason := kinds.identifier(name, unnamed(table, name), column.array, target):
         return column.ignored(reason, flag("number", name))
     if kinds.is_code(name) and not (np.nan_to_num(column.array) % 1).any():
         codes = read(table, name, "category")
@@ -205,13 +209,14 @@ def _last_resort(table: Table, column: Column) -> Column:
     """With no other feature, a date's calendar or a count of the rows is what the user meant."""
     if column.role == "time":
         return _with_calendar(read(table, column.name, "time"), ())
-    if column.reason == "a row number" and not _unnamed(table, column.name):
+    if column.reason == "a row number" and not unnamed(table, column.name):
         return read(table, column.name, "number")
     return column
 
 
-def _unnamed(table: Table, name: str) -> bool:
-    return table.has_header and not table.written[table.names.index(name)].strip()
+def unnamed(table: Table, name: str) -> bool:
+    blank = table.has_header and not table.written[table.names.index(name)].strip()
+    return blank or name.startswith("__index_level_")  # as pandas names its index in Parquet
 
 
 def _limited(table: Table, column: Column) -> Column:

@@ -1,8 +1,6 @@
 """A recipe's row filters, which are data and never code."""
 
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +10,9 @@ from mlpserve.headings import fold
 from mlpserve.schema import Time
 from mlpserve.tables import Table
 from mlpserve_training.data import columns, kinds
-from mlpserve_training.data_recipe import Condition, Filter, Value
+from mlpserve_training.data_recipe import ORDERINGS, Condition, Filter, Value
 
 Mask = NDArray[np.bool_]
-
-_ORDERINGS: dict[str, Callable[[Any, float], Any]] = {
-    "above": operator.gt,
-    "below": operator.lt,
-    "at_least": operator.ge,
-    "at_most": operator.le,
-}
 
 
 def passing(table: Table, filters: Sequence[Filter]) -> Mask:
@@ -54,7 +45,7 @@ def _meets(table: Table, test: Condition) -> Mask:
         met &= ~np.isin(cells, encoded(test.differs))
     if test.among is not None:
         met &= np.isin(cells, encoded(*test.among))
-    for key, compare in _ORDERINGS.items():
+    for key, compare in ORDERINGS.items():
         if (limit := getattr(test, key)) is not None:
             if column.role == "category":
                 raise InvalidInput(f"the filter on {quote(name)}: {key} needs numbers or dates")

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from mlpserve.tables import Table, numbers, times
+from mlpserve.tables.table import is_opaque
 
 Kind = Literal["number", "category", "time", "ignored"]
 
@@ -22,7 +23,7 @@ _ID = re.compile(
 # These also name quantities, so they mark an id only on a column that counts the rows.
 _COUNTER = re.compile(r"#|index|idx|order|row|no|nr|num|number|key|rank|obs|serial|s(l|r)? ?no")
 _AXIS = re.compile(r"\b(x\d*|t|n|time|step|age|year|month|week|day|hour|minute|second|period)s?\b")
-_DATED = re.compile(r"(^| )(date|datum|fecha|timestamp|datetime)( |$)")
+_DATED = re.compile(r"(^|(?<!\bto) )(date|datum|fecha|timestamp|datetime)( |$)")
 _CLOCK = r"^\s*[0-9]{1,2}[:.][0-9]{2}([:.][0-9]{2})?\s*([AaPp][Mm])?\s*$"
 
 
@@ -30,7 +31,6 @@ _CLOCK = r"^\s*[0-9]{1,2}[:.][0-9]{2}([:.][0-9]{2})?\s*([AaPp][Mm])?\s*$"
 class Guess:
     kind: Kind
     reason: str
-    otherwise: Literal["number", "category"] = "category"  # what an ignored column could be
 
 
 def words(name: str) -> str:
@@ -44,7 +44,7 @@ def holds(table: Table, name: str) -> Guess:
     column = table.frame[name]
     if column.dtype in (pl.Date, pl.Datetime):
         return Guess("time", "dates")
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+    if is_opaque(column.dtype):
         return Guess("ignored", f"{column.dtype.base_type()} values")
     if column.dtype in (pl.Boolean, pl.Categorical, pl.Enum, pl.Time):
         return Guess("category", "text")

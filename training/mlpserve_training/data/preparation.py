@@ -1,6 +1,8 @@
 """Read, understand, check, split and encode."""
 
+import math
 import os
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -32,7 +34,8 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
         raise InvalidInput("there is no table: name one, or set `table` in the recipe's [data]")
     table = _read(source, recipe, recipe.columns)
     recipe = roles.respelt(recipe, table)
-    table = table.in_units(recipe.units)
+    unmeasured = frozenset((*recipe.drop, *recipe.categories))
+    table = replace(table.in_units(recipe.units), unmeasured=unmeasured)
     columns, clock = roles.understand(table, recipe)
     notes = [*table.notes]
     rows = _usable_rows(table, columns, clock, recipe, notes)
@@ -76,6 +79,8 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
     ]
     names = {column.name for column in (*used, target)}
     unused = tuple(name for name in table.names if name not in names)
+    if table.names[0] in unused and roles.unnamed(table, table.names[0]):
+        unused += ("", "Unnamed: 0")  # as Python's csv module and pandas name it
     return Dataset(
         schema=Schema(features=tuple(features), target=target.name, unused=unused),
         train=_part(features, [*used, target], train_rows, groups[train_rows]),
@@ -120,10 +125,24 @@ def _usable_rows(
     kept = passing(table, recipe.filters)
     if recipe.filters:
         notes.append(f"The filters dropped {counted(int((~kept).sum()), 'row')}.")
+    if _ends_in_totals([c.array for c in columns if c.role in ("number", "target")]):
+        kept[-1] = False
+        notes.append(f"Skipped {table.place_name} {table.places[-1]}, which sums the rows above.")
     unknown = kept & np.isnan(next(c for c in columns if c.role == "target").array)
     if unknown.any():
         notes.append(f"Dropped {counted(int(unknown.sum()), 'row')} with no target.")
     return np.flatnonzero(kept & ~unknown)
+
+
+def _ends_in_totals(numbers: list[Matrix]) -> bool:
+    """Whether most of the last row's numbers are the sums of their columns, under any label."""
+    sums = [
+        np.count_nonzero(np.nan_to_num(values[:-1])) >= MIN_ROWS
+        and math.isclose(np.nansum(values[:-1]), values[-1], rel_tol=1e-4)
+        for values in numbers
+        if np.nan_to_num(values[-1])
+    ]
+    return bool(2 * sum(sums) > len(sums))
 
 
 def _if_varied(column: Column, rows: Indices, among: str = "") -> Column:
@@ -233,12 +252,12 @@ def _feature(column: Column, rows: Indices, tested: Column, angle: bool) -> Feat
     seen = seen[~np.isnan(seen)]
     if column.role == "category":
         levels = tuple(column.levels[at] for at in np.flatnonzero(np.bincount(seen.astype(int))))
-        return Category(name=column.name, nullable=nullable, levels=levels)
+        return Category(name=column.name, nullable=nullable, levels=levels, markers=column.markers)
     if column.role == "time":
         utc = column.values.offsets is not None
         return Time(name=column.name, nullable=nullable, parts=column.parts, utc=utc)
     span = None if angle else (float(seen.min()), float(seen.max()))
-    return Number(name=column.name, nullable=nullable, seen=span)
+    return Number(name=column.name, nullable=nullable, seen=span, markers=column.values.markers)
 
 
 def _part(features: list[Feature], columns: list[Column], rows: Indices, groups: Indices) -> Part:
@@ -274,7 +293,7 @@ def _resolved(
         return tuple(column.name for column in columns if column.role == role)
 
     needed = (recipe.group, clock and clock.name)
-    idle = [c for c in columns if not c.is_feature and c.role != "target" and c.name not in needed]
+    idle = [c for c in columns if c.role == "ignored" and c.name not in needed]
     return recipe.model_copy(
         update={
             "table": _path(source),

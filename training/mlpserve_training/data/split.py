@@ -6,14 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.errors import InvalidInput
-from mlpserve_training.dataset import Part, SplitKind
+from mlpserve_training.data_recipe import SplitKind
+from mlpserve_training.dataset import Part
 
 Indices = NDArray[np.int64]
+Fold = tuple[Indices, Indices]  # the rows to fit on, and the rows held back
+
+# More rows than this would slow each epoch without changing which one is best.
+MAX_HELD_ROWS = 16_384
 
 
-def holdout(
-    part: Part, kind: SplitKind, share: float, seed: int, last: bool = False
-) -> tuple[Indices, Indices]:
+def holdout(part: Part, kind: SplitKind, share: float, seed: int, last: bool = False) -> Fold:
     """The rows to fit on and about `share` of rows to hold back, for `Part.take`.
 
     An ordered part gives its latest rows. `last` takes exactly the last rows, whatever their
@@ -30,7 +33,7 @@ def holdout(
     return np.sort(kept), np.sort(held)
 
 
-def folds(part: Part, kind: SplitKind, k: int, seed: int) -> list[tuple[Indices, Indices]]:
+def folds(part: Part, kind: SplitKind, k: int, seed: int) -> list[Fold]:
     """`k` pairs of rows to fit on and rows to hold back.
 
     Each row is held back once. An ordered part is instead cut into `k + 1` stretches, and each

@@ -6,6 +6,7 @@ The division depends on the search alone, so a laptop and a cluster train the sa
 import numpy as np
 
 from mlpserve.schema import Category, Matrix
+from mlpserve_training.data.split import MAX_HELD_ROWS
 from mlpserve_training.search.plan import Search
 
 Group = tuple[int, ...]  # places in the search's candidates
@@ -16,7 +17,6 @@ _MOST_WORK = 1.3e11
 _UNIT = 16  # a unit's activation, in weights
 _MOST_FLOATS = 2**25
 _MOST_MEMBERS = 512
-_MOST_HELD_ROWS = 16_384
 
 
 def divide(search: Search) -> list[Group]:
@@ -26,7 +26,7 @@ def divide(search: Search) -> list[Group]:
     inputs = sum(len(f.levels) if isinstance(f, Category) else 1 for f, _ in features)
     held = len(dataset.train) * fitting.validation_fraction
     rows_seen = (len(dataset.train) - held) * fitting.epochs
-    rows_at_once = max(min(held, _MOST_HELD_ROWS), min(fitting.batch_size, len(dataset.train)))
+    rows_at_once = max(min(held, MAX_HELD_ROWS), min(fitting.batch_size, len(dataset.train)))
     by_depth: dict[int, list[int]] = {}
     for index, candidate in sorted(enumerate(search.candidates), key=lambda c: c[1].widths[::-1]):
         by_depth.setdefault(len(candidate.widths), []).append(index)

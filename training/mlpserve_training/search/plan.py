@@ -9,7 +9,8 @@ import numpy as np
 
 from mlpserve.errors import InvalidInput
 from mlpserve_training.dataset import Dataset
-from mlpserve_training.job import Job, RecipeSource, gather_keys, paths_of, plan_recipe
+from mlpserve_training.job import Job, plan_recipe
+from mlpserve_training.overrides import RecipeSource, gather_keys, paths_of
 from mlpserve_training.recipe import Fitting, Network, Recipe
 from mlpserve_training.recipe_file import validate
 from mlpserve_training.search.space import Candidate, Score, Space, candidates

@@ -1,0 +1,107 @@
+"""A model takes its own table through every door, and reads it as training did."""
+
+import csv
+from datetime import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlpserve.errors import InvalidInput
+from mlpserve.scoring.frames import to_rows
+from mlpserve.validator import Validator
+from mlpserve_training.data import DataRecipe, prepare
+
+ROWS = 600
+
+
+@pytest.fixture
+def frame():
+    random = np.random.default_rng(0)
+    return pd.DataFrame({"x": random.uniform(1, 9, ROWS).round(3), "y": np.arange(1, ROWS + 1) ** 1.5})
+
+
+def whole(source, **keys):
+    return prepare(source, DataRecipe(target="y", test_fraction=0, **keys))
+
+
+def test_markers_are_null_for_every_caller(frame):
+    frame.loc[::3, "x"] = 0
+    dataset = whole(frame.assign(job=["a", "?", "b", "NA"] * (ROWS // 4)), missing=[0])
+    assert np.isnan(dataset.train.features).sum(axis=0).tolist() == [200, 300]
+    frame["job"] = ["a", "?", "b", "NA"] * (ROWS // 4)
+    rows = frame[["x", "job"]]
+    for given in (frame, rows.to_dict("records"), rows.to_dict("list"), rows.to_numpy()):
+        found = to_rows(given, Validator(dataset.schema))
+        np.testing.assert_array_equal(found.matrix, dataset.train.features)
+        assert not found.unseen
+
+
+def test_markers_are_null_on_the_fast_paths_for_numbers(frame):
+    frame.loc[::3, "x"] = 0
+    dataset = whole(frame, missing=[0])
+    validator, values = Validator(dataset.schema), np.tile(frame["x"], 2)
+    expected = np.tile(dataset.train.features, (2, 1))
+    np.testing.assert_array_equal(validator.matrix(values[:, None]).matrix, expected)
+    np.testing.assert_array_equal(validator.flat(values.tolist()).matrix, expected)
+    assert np.isnan(validator.rows([{"x": 0}]).matrix).all()
+    with pytest.raises(InvalidInput, match="false is not a number"):
+        validator.rows([{"x": False}])
+
+
+def test_a_frames_odd_categories_are_taken_as_training_took_them(frame):
+    frame["band"] = pd.cut(frame["x"], 3)
+    frame["rooms"] = pd.Series([1, 2, "4+"] * (ROWS // 3), dtype=object)
+    frame["slot"] = [time(8), time(9)] * (ROWS // 2)
+    frame["tags"] = [["a"]] * ROWS
+    dataset = whole(frame)
+    assert dataset.schema.names == ("x", "band", "rooms", "slot")
+    found = to_rows(frame, Validator(dataset.schema))
+    np.testing.assert_array_equal(found.matrix, dataset.train.features)
+
+
+def test_a_nameless_index_of_times(frame):
+    frame = frame[["y"]].set_index(pd.date_range("2024", periods=ROWS, freq="h"))
+    dataset = whole(frame)
+    found = to_rows(frame, Validator(dataset.schema))
+    np.testing.assert_array_equal(found.matrix, dataset.train.features)
+
+
+def test_rows_may_carry_a_saved_index(frame, tmp_path):
+    frame.to_csv(path := tmp_path / "t.csv")
+    validator = Validator(whole(path).schema)
+    assert validator.rows(pd.read_csv(path).to_dict("records")).count == ROWS
+    with path.open() as file:
+        assert validator.rows([next(csv.DictReader(file)) | {"x": 1}]).count == 1
+
+
+def test_an_index_in_parquet_is_no_feature(frame, tmp_path):
+    month = pd.period_range("2000-01", periods=ROWS, freq="M")
+    frame.assign(month=month).query("x > 3").to_parquet(path := tmp_path / "t.parquet")
+    assert whole(path).schema.names == ("x",)
+
+
+def test_an_amount_to_date_is_no_date(frame):
+    assert whole(frame.assign(sales_to_date=frame["x"] * 999 + 20_000)).split == "random"
+
+
+@pytest.mark.parametrize("label", ["", "All sites"])
+def test_a_last_row_of_sums_is_left_out_whatever_its_label(frame, tmp_path, label):
+    frame["site"] = ["a", "b"] * (ROWS // 2)
+    frame.loc[ROWS] = frame["x"].sum().round(1), frame["y"].sum(), label
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    dataset = whole(path)
+    assert len(dataset.train) == ROWS
+    assert dataset.notes == (f"Skipped line {ROWS + 2}, which sums the rows above.",)
+
+
+def test_a_doubling_series_has_no_row_of_sums():
+    assert len(whole(pd.DataFrame({"x": range(30), "y": 2.0 ** np.arange(30)})).train) == 30
+
+
+def test_a_workbooks_fractions_are_not_taken_for_percentages(frame, tmp_path):
+    frame.assign(x=frame["x"].astype(str) + "%").to_csv(tmp_path / "t.csv", index=False)
+    frame.assign(x=frame["x"] / 100).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InvalidInput, match=r'row 2, column "x": .* a fraction or a percentage'):
+        whole(tmp_path / "t.csv", test_table=str(tmp_path / "t.xlsx"))
+    assert len(whole(tmp_path / "t.csv", test_table=str(tmp_path / "t.csv")).test) == ROWS
