@@ -12,6 +12,7 @@ import httptools
 from mlpserve.client import rpc
 from mlpserve_loadtests import wire
 from mlpserve_loadtests.script import Script
+from mlpserve_proto import SERVICE
 from mlpserve_proto.inference_pb2 import ModelStreamInferResponse
 
 # Sends the script's request of this number. Returns the reply's body, or raises `Failure`.
@@ -141,7 +142,7 @@ class _Unary:
     def __init__(self, script: Script, timeout: float, channel: Any) -> None:
         self._payloads, self._timeout = script.payloads, timeout
         self._metadata = (*script.endpoint.headers.items(),) or None
-        self._infer = channel.unary_unary(f"{wire.SERVICE}/ModelInfer")
+        self._infer = channel.unary_unary(f"/{SERVICE}/ModelInfer")
         self.connect = channel.channel_ready
 
     async def call(self, request: int) -> bytes:
@@ -164,7 +165,7 @@ class _Stream:
     def __init__(self, script: Script, timeout: float, channel: Any) -> None:
         self._payloads, self._timeout = script.payloads, timeout
         self._metadata = (*script.endpoint.headers.items(),)
-        self._open = channel.stream_stream(f"{wire.SERVICE}/ModelStreamInfer")
+        self._open = channel.stream_stream(f"/{SERVICE}/ModelStreamInfer")
         self._loop = asyncio.get_running_loop()
         self._waiting: defaultdict[str, deque[asyncio.Future[bytes]]] = defaultdict(deque)
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mlpserve.client import rest
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.examples import example_rows
@@ -90,9 +91,7 @@ def write(target: Target, dialect: Dialect, cells: Cells, rows: int) -> Script:
     endpoint = target.endpoint
     path = endpoint.prefix + wire.infer_path(dialect, target.model, target.version)
     payloads = [
-        wire.http_request(
-            path, endpoint.address, wire.Request(body, endpoint.headers | {**headers})
-        )
+        rest.http("POST", path, endpoint.address, {**endpoint.headers, **headers}, body)
         for body, headers in requests
     ]
     return Script(endpoint, dialect, rows, payloads)

@@ -1,21 +1,24 @@
 """Asking a server what a model takes."""
 
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import grpc
 import orjson
-import urllib3
 from google.protobuf.json_format import MessageToDict
 from prometheus_client.parser import text_string_to_metric_families
 
 from mlpserve.client import rpc
 from mlpserve.client.endpoint import Endpoint
+from mlpserve.client.messages import Transient
+from mlpserve.client.rest_blocking import Transport
 from mlpserve.errors import InvalidInput, MlpserveError, quote
 from mlpserve.schema import Category, Feature, Number, Schema
 from mlpserve.tensors import DTYPES
 from mlpserve_loadtests import wire
+from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
 
 _SECONDS = 10
@@ -93,16 +96,18 @@ def _over_rest(endpoint: Endpoint, name: str, version: str) -> tuple[Any, Any, A
 
 
 def _get(endpoint: Endpoint, path: str) -> bytes:
-    tls = endpoint.tls_context()
-    with urllib3.PoolManager(timeout=_SECONDS, retries=False, ssl_context=tls) as pool:
+    with closing(Transport(endpoint)) as transport:
         try:
-            reply = pool.request("GET", f"{endpoint}{path}", headers=endpoint.headers)
-        except urllib3.exceptions.HTTPError as error:
-            raise endpoint.unreachable(error.__cause__ or error) from None
+            reply = transport.exchange(
+                "GET", endpoint.prefix + path, endpoint.headers, None, _SECONDS
+            )
+        except Transient as failed:
+            raise failed.error from None
+    body = b"".join(reply.parts)
     if reply.status != 200:
-        said = wire.error_text(reply.data)
+        said = wire.error_text(body)
         raise InvalidInput(f"{endpoint}{path} answered with status {reply.status}: {said}")
-    return reply.data
+    return body
 
 
 def _over_grpc(endpoint: Endpoint, name: str, version: str) -> tuple[Any, Any, Any]:
@@ -116,7 +121,7 @@ def _over_grpc(endpoint: Endpoint, name: str, version: str) -> tuple[Any, Any, A
             about, metadata = (
                 MessageToDict(
                     getattr(pb, f"{method}Response").FromString(
-                        channel.unary_unary(f"{wire.SERVICE}/{method}")(request, **options)
+                        channel.unary_unary(f"/{SERVICE}/{method}")(request, **options)
                     )
                 )
                 for method, request in asks.items()

@@ -10,16 +10,14 @@ import orjson
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from mlpserve.client import messages, rest, rpc
 from mlpserve.tensors import DTYPES, pack_text
 from mlpserve_loadtests import Dialect
 from mlpserve_proto.inference_pb2 import (
-    ModelInferRequest,
     ModelInferResponse,
     ModelStreamInferResponse,
 )
 
-SERVICE = "/inference.GRPCInferenceService"
-LENGTH_HEADER = "Inference-Header-Content-Length"
 # What the readers raise for a reply that is not in their dialect.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, DecodeError)
 
@@ -50,39 +48,24 @@ def named_request(rows: Sequence[Mapping[str, object]]) -> Request:
 
 
 def json_request(inputs: Iterable[Input]) -> Request:
-    tensors = [_described(one) | {"data": _listed(one.values)} for one in inputs]
+    tensors = [
+        {"name": name, "datatype": kind, "shape": values.shape, "data": _listed(values)}
+        for name, kind, values in inputs
+    ]
     return Request(orjson.dumps({"inputs": tensors}, option=orjson.OPT_SERIALIZE_NUMPY), _JSON)
 
 
 def binary_request(inputs: Sequence[Input]) -> Request:
-    raw = [*map(_raw, inputs)]
-    tensors = [
-        _described(one) | {"parameters": {"binary_data_size": len(data)}}
-        for one, data in zip(inputs, raw, strict=True)
-    ]
-    head = orjson.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}})
-    headers = {"Content-Type": "application/octet-stream", LENGTH_HEADER: str(len(head))}
-    return Request(b"".join([head, *raw]), headers)
+    return Request(*rest.binary([*map(_raw, inputs)]))
 
 
 def grpc_request(model: str, version: str, inputs: Iterable[Input], id: str = "") -> Request:
-    request = ModelInferRequest(model_name=model, model_version=version, id=id)
-    for one in inputs:
-        request.inputs.add(**_described(one))
-        request.raw_input_contents.append(_raw(one))
-    return Request(request.SerializeToString(), {})
+    return Request(rpc.infer_request(model, version, map(_raw, inputs), id), {})
 
 
 def infer_path(dialect: Dialect, model: str, version: str = "") -> str:
     place = quote(model, safe="") + (f"/versions/{quote(version, safe='')}" if version else "")
     return f"/v1/models/{place}:predict" if dialect == "named" else f"/v2/models/{place}/infer"
-
-
-def http_request(path: str, host: str, request: Request) -> bytes:
-    """The whole of a POST, as HTTP/1.1 sends it."""
-    headers = {"Host": host, **request.headers, "Content-Length": len(request.body)}
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return f"POST {path} HTTP/1.1\r\n{lines}\r\n".encode() + request.body
 
 
 def read_named(body: bytes) -> Answer:
@@ -155,15 +138,12 @@ def _numbers(raw: bytes, datatype: str) -> list[float]:
     return values
 
 
-def _described(one: Input) -> dict[str, Any]:
-    return {"name": one.name, "datatype": one.datatype, "shape": one.values.shape}
-
-
 def _listed(values: NDArray[Any]) -> object:
     return values.ravel().tolist() if values.dtype == object else values.ravel()
 
 
-def _raw(one: Input) -> bytes:
-    if one.datatype == "BYTES":
-        return pack_text(text or "" for text in one.values.ravel())
-    return one.values.tobytes()
+def _raw(one: Input) -> messages.Input:
+    name, datatype, values = one
+    text = datatype == "BYTES"
+    raw = pack_text(cell or "" for cell in values.ravel()) if text else values.tobytes()
+    return messages.Input(name, datatype, values.shape, raw)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpserve_loadtests import wire
+from mlpserve.client import rest
+from mlpserve_proto import SERVICE
 
 from . import recipes
 from .cells import Cell
@@ -32,7 +33,7 @@ def load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes
     before = _children_cpu()
     if cell.rest:
         path, host = recipes.path(server.name, work.dialect), f"127.0.0.1:{server.site.http_port}"
-        requests = (wire.http_request(path, host, request) for request in work.requests)
+        requests = (rest.http("POST", path, host, headers, body) for body, headers in work.requests)
         run = wrk(server, requests, cell.in_flight, seconds)
     else:
         run = _h2load(server, cell, work, seconds, reply_bytes)
@@ -75,7 +76,7 @@ def _h2load(server: Server, cell: Cell, work: Workload, seconds: float, reply_by
     command = ["h2load", "-c4", f"-m{cell.in_flight // 4}", f"-n{calls}", "-N10s"]
     command += ["-d", str(body), f"--log-file={log}"]
     command += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
-    command += [f"http://127.0.0.1:{server.site.grpc_port}{wire.SERVICE}/{method}"]
+    command += [f"http://127.0.0.1:{server.site.grpc_port}/{SERVICE}/{method}"]
     summary = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     # h2load ignores grpc-status, but a failed call has no message, so its bytes are missing.
     answered = int(re.findall(r"\((\d+)\) data", summary)[-1]) // (_FRAME.size + reply_bytes)

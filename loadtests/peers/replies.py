@@ -8,6 +8,7 @@ import grpc
 import numpy as np
 
 from mlpserve_loadtests import wire
+from mlpserve_proto import SERVICE
 
 from . import recipes
 from .cells import EMPTY, Cell
@@ -50,10 +51,10 @@ async def _grpc(server: Server, cell: Cell, work: Workload) -> list[bytes]:
     address = f"127.0.0.1:{server.site.grpc_port}"
     async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         if cell.dialect == "stream":
-            stream = channel.stream_stream(f"{wire.SERVICE}/ModelStreamInfer")
+            stream = channel.stream_stream(f"/{SERVICE}/ModelStreamInfer")
             call = stream((request.body for request in work.requests), timeout=_SECONDS)
             return [reply async for reply in call]
-        infer = channel.unary_unary(f"{wire.SERVICE}/ModelInfer")
+        infer = channel.unary_unary(f"/{SERVICE}/ModelInfer")
         return await _all(lambda request: infer(request.body, timeout=_SECONDS), cell, work)
 
 

@@ -18,6 +18,10 @@ class Awaited:
         assert inspect.iscoroutinefunction(method)
         return lambda *arguments, **options: self._runner.run(method(*arguments, **options))
 
+    def sleep(self, seconds):
+        """With the loop running, as it would be in a real program."""
+        self._runner.run(asyncio.sleep(seconds))
+
     def __enter__(self):
         self._runner.run(self._client.__aenter__())
         return self

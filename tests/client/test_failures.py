@@ -147,7 +147,7 @@ def test_other_forms_of_reply_and_a_new_connection_after_each(open_client, proxy
     client = open_client(proxy.url, retries=0)
     with pytest.raises(errors.MlpserveError, match=message):
         client.predict("numeric", MANY)
-    time.sleep(0.05)  # for the close to arrive
+    getattr(client, "sleep", time.sleep)(0.05)  # for the close to arrive
     assert client.predict("numeric", MANY)[0] == 6
 
 
@@ -314,3 +314,9 @@ for url in {slow.rest, f"grpc://{slow.grpc}"}:
 def test_rows_in_the_place_of_the_name(slow):
     with Client(slow.rest) as client, pytest.raises(errors.InvalidInput, match="name"):
         client.predict([{"speed": 9}], "wind")
+
+
+def test_the_wrong_port_is_explained(slow):
+    for url in (slow.rest.replace("http", "grpc"), f"http://{slow.grpc}"):
+        with Client(url) as client, pytest.raises(errors.MlpserveError, match="goes with port"):
+            client.models()

@@ -33,7 +33,8 @@ def test_versions_show_their_state_scores_device_and_report(folder, server, cons
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | scores))
     rollout.canary(Store(folder), "rolling", 2, 0.25)
     (made[2].path / "model.onnx").write_bytes(b"cut short")
-    eventually(lambda: server.get("/v1/models/rolling/versions/3").status == 503)
+    eventually(lambda: server.get("/v1/models/rolling/versions/2").status == 200)
+    eventually(lambda: len(server.get("/v1/models/rolling").json()["versions"]) == 4)
 
     page = console("rolling")
     page.evaluate(HURRY)

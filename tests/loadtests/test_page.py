@@ -18,8 +18,9 @@ def test_the_page_plots_latency_against_throughput(foreign, bench, visit, tmp_pa
             box = dot.bounding_box()
             places.append((step["latency_ms"][line], -box["y"]))
             across = (box["x"] + box["width"] / 2 - plot["x"]) / plot["width"]
-            last_tick = float(page.locator("text[dy='18']").last.text_content())
-            assert abs(across - step["rate"] / last_tick) < 0.01
+            tick = page.locator("text[dy='18']").last
+            scale = float(tick.get_attribute("x").rstrip("%")) / 100 / float(tick.text_content())
+            assert abs(across - step["rate"] * scale) < 0.01
     heights = [height for _, height in sorted(places)]
     assert heights == sorted(heights)
     assert heights[0] < heights[-1]

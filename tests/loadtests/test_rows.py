@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.errors import InvalidInput, Unavailable
+from mlpserve.errors import InvalidInput, MlpserveError
 from mlpserve.tables import ReadOptions
 from mlpserve_loadtests import replay, script
 from mlpserve_loadtests.target import discover
@@ -121,7 +121,7 @@ def test_a_wrong_address_is_explained(server, foreign):
     for url in (server.rest, f"grpc://{server.grpc}"):
         with pytest.raises(InvalidInput, match='no model "numerc"'):
             target_of(url, "numerc")
-    with pytest.raises(Unavailable, match="cannot reach"):
+    with pytest.raises(MlpserveError, match="http:// goes with port 8000"):
         target_of(f"http://{server.grpc}")
     with pytest.raises(InvalidInput, match="needs a URL such as grpc://"):
         script.dialect_for(target_of(server.rest, "numeric"), "stream")

@@ -253,3 +253,13 @@ def test_an_answered_request_is_freed_without_the_collector(bundle, threaded, ro
         assert job() is None
     finally:
         gc.enable()
+
+
+def test_a_wide_models_queue_is_bounded_in_bytes(tmp_path):
+    wide = Schema(features=tuple(Number(name=f"x{at}") for at in range(2048)))
+    rig = Rig(publish(tmp_path, "wide", wide))
+    rows = rig.predictor.validator.matrix(np.zeros((1024, 2048)))  # 16 MiB
+    for _ in range(16):
+        rig.batcher.submit(Job(rows, 30))
+    with pytest.raises(Overloaded, match="16,384 rows"):
+        rig.batcher.submit(Job(rows, 30))

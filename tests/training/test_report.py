@@ -9,12 +9,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from mlpserve.axis import Axis
 from mlpserve.schema import Number
 from mlpserve.scoring.scores import scores
 from mlpserve_training.baselines import Baseline
 from mlpserve_training.data_recipe import DataRecipe
 from mlpserve_training.report import Findings, Layer, measures, write_report
-from mlpserve_training.report.charts import Axis
 from tests.browser import chromium, visit  # noqa: F401
 from tests.training.datasets import dataset_of
 

@@ -19,7 +19,7 @@ UNREADABLE = (ValueError, KeyError, TypeError, AttributeError)
 class Input(NamedTuple):
     name: str
     datatype: str
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     raw: bytes
 
 

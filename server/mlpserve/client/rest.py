@@ -1,12 +1,12 @@
 """Requests and replies over REST, whichever library carries them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
 
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import UNREADABLE, Ask, Kind, failure, prediction, remarks
+from mlpserve.client.messages import UNREADABLE, Ask, Input, Kind, failure, prediction, remarks
 from mlpserve.errors import MlpserveError, ModelFault, Unavailable
 from mlpserve.rest.statuses import STATUSES
 
@@ -32,20 +32,34 @@ def write(
     path = endpoint.prefix + route.format(model)
     if ask.kind != "infer":
         return method, path, endpoint.headers, b'{"ready":true}' if ask.kind == "index" else None
-    inputs = [
+    # In the body, since the server is quickest with headers that it has seen before.
+    body, headers = binary(ask.inputs, timeout=int(seconds * 1e6) + 1)
+    return method, path, endpoint.headers | headers, body
+
+
+def binary(inputs: Sequence[Input], **parameters: object) -> tuple[bytes, dict[str, str]]:
+    """The body and headers of a request whose tensors, there and back, are binary."""
+    tensors = [
         {
             "name": name,
             "datatype": kind,
             "shape": shape,
             "parameters": {"binary_data_size": len(raw)},
         }
-        for name, kind, shape, raw in ask.inputs
+        for name, kind, shape, raw in inputs
     ]
-    # In the body, since the server is quickest with headers that it has seen before.
-    parameters = {"binary_data_output": True, "timeout": int(seconds * 1e6) + 1}
-    head = orjson.dumps({"inputs": inputs, "parameters": parameters})
+    head = orjson.dumps(
+        {"inputs": tensors, "parameters": {"binary_data_output": True} | parameters}
+    )
     headers = {"content-type": "application/octet-stream", _LENGTH: str(len(head))}
-    return method, path, endpoint.headers | headers, b"".join([head, *(i.raw for i in ask.inputs)])
+    return b"".join([head, *(one.raw for one in inputs)]), headers
+
+
+def http(method: str, path: str, host: str, headers: Mapping[str, str], body: bytes) -> bytes:
+    """A whole request, as HTTP/1.1 sends it."""
+    every = {"host": host, "content-length": len(body), **headers}
+    lines = "".join([f"{name}: {value}\r\n" for name, value in every.items()])
+    return f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
 
 
 def read(endpoint: Endpoint, ask: Ask, status: int, headers: Mapping[str, str], body: bytes) -> Any:

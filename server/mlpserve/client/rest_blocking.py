@@ -28,12 +28,16 @@ class Transport:
         self._idle: deque[tuple[int, socket.socket]] = deque()  # each with its process's id
 
     def send(self, ask: Ask, seconds: float) -> Any:
+        reply = self.exchange(*rest.write(self._endpoint, ask, seconds), seconds)
+        return rest.read(self._endpoint, ask, reply.status, reply.headers, b"".join(reply.parts))
+
+    def exchange(
+        self, method: str, path: str, headers: dict[str, str], body: bytes | None, seconds: float
+    ) -> "Reply":
+        """Any one request and its reply. Raises `Transient` or an `MlpserveError`."""
         endpoint, deadline = self._endpoint, monotonic() + seconds
-        method, path, headers, body = rest.write(endpoint, ask, seconds)
-        headers = {"host": endpoint.address, "content-length": str(len(body or b""))} | headers
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        request = f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + (body or b"")
-        link, reply = self._reuse(), _Reply()
+        request = rest.http(method, path, endpoint.address, headers, body or b"")
+        link, reply = self._reuse(), Reply()
         try:
             link = link or self._connect(deadline)
             link.settimeout(_left(deadline))
@@ -55,7 +59,7 @@ class Transport:
                 self._idle.append((os.getpid(), link))
             elif link:
                 link.close()
-        return rest.read(endpoint, ask, reply.status, reply.headers, b"".join(reply.parts))
+        return reply
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -81,7 +85,7 @@ class Transport:
         return self._context.wrap_socket(link, server_hostname=host) if self._context else link
 
 
-class _Reply:
+class Reply:
     """The `on_` methods are the parser's callbacks."""
 
     def __init__(self) -> None:

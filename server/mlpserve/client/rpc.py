@@ -1,5 +1,6 @@
 """Requests and replies over gRPC, on a blocking channel or an asyncio one."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from google.protobuf.message import DecodeError
 
 from mlpserve import errors
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import UNREADABLE, Ask, Kind, failure, prediction, remarks
+from mlpserve.client.messages import UNREADABLE, Ask, Input, Kind, failure, prediction, remarks
 from mlpserve.rpc.status import CODES, DETAILS_KEY, ERROR_KEY
+from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
 
 _METHODS: dict[Kind, str] = {
@@ -82,20 +84,23 @@ def channel(library: Any, endpoint: Endpoint) -> Any:
     return library.secure_channel(target, grpc.ssl_channel_credentials(*contents), _OPTIONS)
 
 
+def infer_request(model: str, version: str, inputs: Iterable[Input], id: str = "") -> bytes:
+    request = pb.ModelInferRequest(model_name=model, model_version=version, id=id)
+    for name, datatype, shape, raw in inputs:
+        request.inputs.add(name=name, datatype=datatype, shape=shape)
+        request.raw_input_contents.append(raw)
+    return request.SerializeToString()
+
+
 def _connect(library: Any, endpoint: Endpoint) -> tuple[Any, dict[Kind, Any]]:
     opened = channel(library, endpoint)
-    service = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"].full_name
-    return opened, {k: opened.unary_unary(f"/{service}/{name}") for k, name in _METHODS.items()}
+    return opened, {k: opened.unary_unary(f"/{SERVICE}/{name}") for k, name in _METHODS.items()}
 
 
 def _write(ask: Ask) -> bytes:
     match ask.kind:
         case "infer":
-            request = pb.ModelInferRequest(model_name=ask.model, model_version=ask.version)
-            for name, datatype, shape, raw in ask.inputs:
-                request.inputs.add(name=name, datatype=datatype, shape=shape)
-                request.raw_input_contents.append(raw)
-            return request.SerializeToString()
+            return infer_request(ask.model, ask.version, ask.inputs)
         case "model_ready":
             return pb.ModelReadyRequest(name=ask.model, version=ask.version).SerializeToString()
         case "interface":
@@ -133,6 +138,8 @@ def _failure(endpoint: Endpoint, error: Any) -> Exception:
         return failure(kind(error.details(), details))
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return endpoint.late()
+    if "http1.x server" in (error.details() or ""):  # gRPC's own words for the REST port
+        return endpoint.foreign()
     # A call that meets a server as it stops is cancelled.
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return failure(endpoint.unreachable(error.details()))

@@ -9,6 +9,7 @@ import { Traffic } from "./traffic.js";
 import { versionTable } from "./versions.js";
 
 const DRIFT_MS = 10_000; // it changes slowly, and is the dearest thing to ask of the server
+const DAMAGED_MS = 30_000; // each look makes the server read every bundle of the model
 
 export class ModelPage {
   #server;
@@ -20,7 +21,7 @@ export class ModelPage {
   #driftDue = 0;
   #traffic;
   #playground = null;
-  #manifests = { listed: null, versions: [] };
+  #manifests = { listed: null, due: 0, versions: [] };
 
   constructor(name, server) {
     this.name = name;
@@ -59,11 +60,13 @@ export class ModelPage {
     }
   }
 
-  /** Manifests never change, so they are read again only when the versions do. */
+  /** Manifests are read again when the versions change, or if a copy may have been under way. */
   async #readManifests(status) {
     const listed = status.versions.map(({ version, error }) => [version, error]).join();
-    if (listed === this.#manifests.listed) return;
-    this.#manifests = { listed, ...(await getJson(`${modelPath(this.name)}/versions`)) };
+    if (listed === this.#manifests.listed && performance.now() < this.#manifests.due) return;
+    const { versions } = await getJson(`${modelPath(this.name)}/versions`);
+    const due = versions.some(({ error }) => error) ? performance.now() + DAMAGED_MS : Infinity;
+    this.#manifests = { listed, due, versions };
   }
 
   async #readDrift(version) {
@@ -76,7 +79,7 @@ export class ModelPage {
     if (this.#playground?.model.version === version) return;
     this.#driftDue = 0;
     const { schema, typical } = await getJson(modelPath(this.name, version));
-    const intervals = manifest?.metrics.intervals;
+    const intervals = manifest?.metrics?.intervals;
     const model = { name: this.name, version, schema, typical, intervals };
     this.#playground = new Playground(model, this.#server, this.#playground?.edits);
     this.#trying.replaceChildren(...this.#playground.elements);

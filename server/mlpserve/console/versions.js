@@ -24,6 +24,8 @@ export function versionTable(status, manifests, shown) {
 }
 
 function row(status, { version, role, share, device, error }, manifest, shown) {
+  // A version that is loaded serves on, whatever becomes of its files.
+  if (!device && !error && manifest?.error) [role, error] = ["refused", manifest.error];
   const idle = Number(version) > Number(status.live_version) ? "waiting" : "earlier";
   const state = { spare: idle, canary: `canary ${percent(share)}` }[role] ?? role;
   const href = `#${status.name}/${version}`;

@@ -15,10 +15,10 @@ from mlpserve.rpc.calls import Context, M, authorise, parse
 from mlpserve.rpc.predictions import Predictions
 from mlpserve.serving import describe
 from mlpserve.serving.service import Service
+from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
 
-INFERENCE = "inference.GRPCInferenceService"
-MODEL_INFER = f"/{INFERENCE}/ModelInfer"
+MODEL_INFER = f"/{SERVICE}/ModelInfer"
 HEALTH = "grpc.health.v1.Health"
 
 _WATCH_SECONDS = 0.2
@@ -35,16 +35,16 @@ class Handlers:
         self._stopping = asyncio.Event()
         predictions = Predictions(service, self._stopping)
         open_to_all: dict[str, tuple[Any, Any]] = {
-            f"/{INFERENCE}/ServerLive": (pb.ServerLiveRequest, self._live),
-            f"/{INFERENCE}/ServerReady": (pb.ServerReadyRequest, self._ready),
+            f"/{SERVICE}/ServerLive": (pb.ServerLiveRequest, self._live),
+            f"/{SERVICE}/ServerReady": (pb.ServerReadyRequest, self._ready),
             f"/{HEALTH}/Check": (health_pb2.HealthCheckRequest, self._check),
         }
         guarded: dict[str, tuple[Any, Any]] = {
-            f"/{INFERENCE}/ModelReady": (pb.ModelReadyRequest, self._model_ready),
-            f"/{INFERENCE}/ServerMetadata": (pb.ServerMetadataRequest, self._server),
-            f"/{INFERENCE}/ModelMetadata": (pb.ModelMetadataRequest, self._metadata),
-            f"/{INFERENCE}/ModelConfig": (pb.ModelConfigRequest, self._config),
-            f"/{INFERENCE}/RepositoryIndex": (pb.RepositoryIndexRequest, self._index),
+            f"/{SERVICE}/ModelReady": (pb.ModelReadyRequest, self._model_ready),
+            f"/{SERVICE}/ServerMetadata": (pb.ServerMetadataRequest, self._server),
+            f"/{SERVICE}/ModelMetadata": (pb.ModelMetadataRequest, self._metadata),
+            f"/{SERVICE}/ModelConfig": (pb.ModelConfigRequest, self._config),
+            f"/{SERVICE}/RepositoryIndex": (pb.RepositoryIndexRequest, self._index),
         }
         self.unary: dict[str, Unary] = {
             path: self._plain(kind, answer, path in guarded)
@@ -52,7 +52,7 @@ class Handlers:
         }
         self.unary[MODEL_INFER] = predictions.unary
         self.streams: dict[str, Stream] = {
-            f"/{INFERENCE}/ModelStreamInfer": predictions.stream,
+            f"/{SERVICE}/ModelStreamInfer": predictions.stream,
             f"/{HEALTH}/Watch": self._watch,
             # The two versions of reflection are the same on the wire.
             "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo": self._reflect,
@@ -61,7 +61,7 @@ class Handlers:
         pool = DescriptorPool()
         for module in (pb, health_pb2):
             pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
-        self._reflection = reflection.aio.ReflectionServicer([INFERENCE, HEALTH], pool)
+        self._reflection = reflection.aio.ReflectionServicer([SERVICE, HEALTH], pool)
 
     def end_streams(self) -> None:
         """Open streams answer what they have read, and then end as UNAVAILABLE."""
@@ -103,7 +103,7 @@ class Handlers:
         return pb.RepositoryIndexResponse(models=describe.index(self._service, request.ready))
 
     async def _check(self, request: Any) -> Any:
-        if request.service not in ("", INFERENCE):
+        if request.service not in ("", SERVICE):
             raise ModelNotFound(f"there is no service {quote(request.service)}")
         return health_pb2.HealthCheckResponse(
             status="SERVING" if self._service.ready else "NOT_SERVING"

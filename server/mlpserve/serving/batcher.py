@@ -24,6 +24,7 @@ from mlpserve.validator import Rows
 # A batch shorter than this runs on the event loop, where it saves two thread switches.
 INLINE_SECONDS = 0.001
 _INLINE_SECONDS_ON_ONE_CORE = 0.005  # where a thread cannot run beside the loop anyway
+_LANE_BYTES = 256 * 2**20  # binds only a wide model, whose rows could otherwise fill the memory
 
 
 class Abandoned(MlpserveError):
@@ -75,7 +76,9 @@ class Batcher:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._predictor, self._loop, self._clock = predictor, loop, clock
-        self._max_rows, self._max_queued = settings.max_batch_rows, settings.max_queue_rows
+        bundle, self._width = predictor.bundle, len(predictor.schema.features)
+        self._max_rows = settings.max_batch_rows
+        self._max_queued = min(settings.max_queue_rows, _LANE_BYTES // (8 * self._width))
         self._max_wait = settings.max_wait_ms / 1000
         self._small, self._bulk = _Lane(), _Lane()
         self._bulk_is_next = False
@@ -83,7 +86,6 @@ class Batcher:
         self._timer: asyncio.TimerHandle | None = None
         self._on_thread = False
         self._inline_seconds = INLINE_SECONDS if usable_cores() > 1 else _INLINE_SECONDS_ON_ONE_CORE
-        bundle, self._width = predictor.bundle, len(predictor.schema.features)
         self.window = Window(bundle.manifest, settings.drift_rows)
         (
             self._queue_seconds,

@@ -1,18 +1,15 @@
 """What the server says about itself and its models, as plain data that REST and gRPC both send."""
 
 import asyncio
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 import mlpserve
-from mlpserve.errors import ModelNotFound, Unavailable
+from mlpserve.errors import InvalidBundle, ModelNotFound, Unavailable
 from mlpserve.examples import example_rows
-from mlpserve.model.bundle import MANIFEST, REPORT
-from mlpserve.model.manifest import Manifest
+from mlpserve.model.bundle import REPORT, Bundle
 from mlpserve.model.store import Store
 from mlpserve.schema import Number
 from mlpserve.serving.repository import Entry, Served
@@ -142,26 +139,23 @@ def status(service: Service, name: str) -> Json:
 
 
 async def manifests(service: Service, name: str) -> list[Json]:
-    """What each version on disk says of itself, if its manifest can be read. None is loaded."""
+    """What each version on disk says of itself, or how it is damaged. None is loaded."""
     store = Store(service.settings.models)
     versions = sorted(service.repository.entry(name).listing.versions)
-    return await asyncio.to_thread(_summaries, [store.path(name, number) for number in versions])
+    return await asyncio.to_thread(lambda: [_summary(store.path(name, v)) for v in versions])
 
 
-def _summaries(folders: list[Path]) -> list[Json]:
-    found = []
-    for folder in folders:
-        with suppress(OSError, ValidationError):
-            manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-            found.append(
-                {
-                    "version": folder.name,
-                    "created": manifest.provenance.get("created"),
-                    "metrics": manifest.metrics,
-                    "report": REPORT in manifest.checksums,
-                }
-            )
-    return found
+def _summary(folder: Path) -> Json:
+    try:
+        manifest = Bundle.open(folder).manifest
+    except InvalidBundle as error:
+        return {"version": folder.name, "error": str(error)}
+    return {
+        "version": folder.name,
+        "created": manifest.provenance.get("created"),
+        "metrics": manifest.metrics,
+        "report": REPORT in manifest.checksums,
+    }
 
 
 def interface(served: Served) -> Json:

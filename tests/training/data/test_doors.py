@@ -18,7 +18,9 @@ ROWS = 600
 @pytest.fixture
 def frame():
     random = np.random.default_rng(0)
-    return pd.DataFrame({"x": random.uniform(1, 9, ROWS).round(3), "y": np.arange(1, ROWS + 1) ** 1.5})
+    return pd.DataFrame(
+        {"x": random.uniform(1, 9, ROWS).round(3), "y": np.arange(1, ROWS + 1) ** 1.5}
+    )
 
 
 def whole(source, **keys):

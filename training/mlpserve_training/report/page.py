@@ -1,19 +1,16 @@
-"""Putting the page together. The template escapes every value that it is given."""
+"""Putting the training report together."""
 
 from pathlib import Path
-from typing import Any
 
-import jinja2
 import numpy as np
 
-from mlpserve.figures import figure
 from mlpserve.scoring.scores import LABELS
 from mlpserve_training.baselines import verdict
 from mlpserve_training.dataset import Dataset
 from mlpserve_training.report import intervals, measures, plots
-from mlpserve_training.report.charts import SIDE
 from mlpserve_training.report.findings import Findings
 from mlpserve_training.report.measures import Answers
+from mlpserve_training.report.templates import render
 
 _RANKED_FEATURES = 20
 _DRAWN_UNITS = 7
@@ -24,21 +21,6 @@ _ORIGINS = {
     "listed": "those that the recipe lists",
     "table": "a separate table",
 }
-
-
-def render(package: str, template: str, **values: Any) -> str:
-    """A template of `package`, which may draw on this package's head and plot macro."""
-    loaders = [jinja2.PackageLoader(name, "") for name in (package, "mlpserve_training.report")]
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(loaders),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"figure": figure, "grouped": "{:,}".format}
-    environment.globals["side"] = SIDE
-    return environment.get_template(template).render(**values)
 
 
 def write_report(path: Path, findings: Findings) -> None:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from mlpserve.axis import Axis
 from mlpserve.figures import figure
 from mlpserve.schema import Matrix, Number
 from mlpserve_training.baselines import sample
-from mlpserve_training.report.charts import Axis, Chart, Series, Tone, band
+from mlpserve_training.report.charts import Chart, Series, Tone, band
 from mlpserve_training.report.findings import Findings
 from mlpserve_training.report.measures import Answers
 

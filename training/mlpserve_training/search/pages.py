@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mlpserve.axis import Axis
 from mlpserve.schema import Matrix
-from mlpserve_training.report.charts import Axis, Chart, Series
-from mlpserve_training.report.page import render
+from mlpserve_training.report.charts import Chart, Series
+from mlpserve_training.report.templates import render
 from mlpserve_training.search.heat import heat_maps
 from mlpserve_training.search.outcome import Journal
 from mlpserve_training.search.ranking import STANDARD_ERRORS, Entry, Leaderboard
