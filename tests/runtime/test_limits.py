@@ -5,15 +5,19 @@ import gzip
 import json
 import signal
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import grpc
+import psutil
 import pytest
 
 from mlpserve.serving.settings import Settings
 from mlpserve_proto import inference_pb2 as pb
-from tests.dialects import ALL, answer_of, channel_to, infer_request, stream, unary
+from tests.dialects import ALL, SERVICE, answer_of, channel_to, infer_request, stream, unary
 from tests.runtime.memory import flat_memory
 from tests.servers import Server, eventually
 from tests.wire import Wire, post
@@ -281,3 +285,32 @@ def test_grpc_clients_can_retry_a_refusal(server):
         call = unary(channel, "ModelInfer").future(infer_request("absent", [ROW]))
         assert call.code().name == "NOT_FOUND"
     assert server.metric("requests_total", outcome="not_found") == before + 3
+
+
+def test_grpcio_drops_a_client_that_froze_in_a_call_and_keeps_a_quiet_one(models):
+    script = """
+import grpc, queue, sys
+unsent = queue.Queue()
+method = grpc.insecure_channel(sys.argv[1]).stream_stream(sys.argv[2])
+call = method(iter(unsent.get, None))
+unsent.put(b"")
+print(len(next(call)), flush=True)
+input()
+"""
+    with (
+        Server(models, client_timeout=0.5, keep_alive=0.5) as server,
+        contextlib.ExitStack() as end,
+    ):
+        command = [sys.executable, "-c", script, server.grpc, f"{SERVICE}ModelStreamInfer"]
+        client = end.enter_context(subprocess.Popen(command, stdin=PIPE, stdout=PIPE))
+        end.callback(client.kill)
+        assert client.stdout.readline()
+
+        def connected():
+            sockets = psutil.Process(server.process.pid).net_connections()
+            return any(s.raddr and server.grpc.endswith(f":{s.laddr.port}") for s in sockets)
+
+        time.sleep(3)
+        assert connected()
+        client.send_signal(signal.SIGSTOP)
+        eventually(lambda: not connected())

@@ -45,6 +45,10 @@ def _options(settings: Settings, shared: bool) -> list[tuple[str, int]]:
         ("grpc.max_concurrent_streams", MAX_STREAMS),
         ("grpc.server_handshake_timeout_ms", int(settings.client_timeout * 1000)),
         ("grpc.max_connection_idle_ms", int(settings.keep_alive * 1000)),
+        # A client that froze or vanished in a call would otherwise hold its buffers for two hours.
+        ("grpc.keepalive_time_ms", int(settings.keep_alive * 1000)),
+        ("grpc.keepalive_timeout_ms", int(settings.client_timeout * 1000)),
+        ("grpc.http2.ping_timeout_ms", int(settings.client_timeout * 1000)),
         ("grpc.enable_channelz", 0),
         # Past these, grpcio cancels calls at random; the batcher's queue does that job here.
         ("grpc.server.max_pending_requests", 65_536),
