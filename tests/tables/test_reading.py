@@ -149,6 +149,17 @@ def test_a_workbooks_errors_and_real_numbers_among_text(tmp_path):
         table.numbers("ratio")
 
 
+def test_a_workbooks_real_numbers_say_nothing_of_its_text(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([["date", "text"], [45322.5, "1,234"], [45323, "2,345"]]):
+            sheet.write_row(at, 0, row)
+    table = read_table(path)
+    assert table.read_times("date").array[0] == 1706702400
+    with pytest.raises(InvalidInput, match="--decimal"):
+        table.numbers("text")
+
+
 def test_parquet_times_with_half_an_hour_of_offset(tmp_path):
     pd.DataFrame({"at": pd.to_datetime(["1970-01-01T06:00+05:30"])}).to_parquet(tmp_path / "t.pq")
     found = read_table(tmp_path / "t.pq").read_times("at")

@@ -56,8 +56,7 @@ class Inputs:
         table = self._headed(table)
         numeric = [f.name for f in self.schema.features if isinstance(f, Number)]
         measured = {*map(fold, [*numeric, self.schema.target or ""])}
-        others = frozenset(name for name in table.names if fold(name) not in measured)
-        table = replace(table, unmeasured=others)
+        table = table.silencing(name for name in table.names if fold(name) not in measured)
         return table.in_units(self.units) if self.units else table
 
     def _headed(self, table: Table) -> Table:

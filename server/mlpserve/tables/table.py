@@ -1,7 +1,7 @@
 """A table in memory, with its cells as they were written, and their reading as values."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -60,12 +60,12 @@ class Table:
     notes: tuple[str, ...] = ()
     other_sheets: tuple[str, ...] = ()  # of a workbook whose sheet the user did not name
     units: dict[str, str] = field(default_factory=dict)  # the only one that a column may carry
-    unmeasured: frozenset[str] = frozenset()  # columns where 1.6 or 1,3 need not be a number
+    silent: frozenset[str] = frozenset()  # columns that say nothing of the decimal mark
     levels: frozenset[str] = (
         frozenset()
     )  # categories such as "Average", which label no row of totals
-    # Each column's decimal mark or date order, once known. A file's pieces share this.
-    spellings: dict[str, str] = field(default_factory=dict)
+    # Each column's decimal mark and date order, once known. A file's pieces share this.
+    spellings: dict[tuple[str, Literal["mark", "order"]], str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -83,6 +83,10 @@ class Table:
 
     def in_units(self, units: Mapping[str, str]) -> Self:
         return replace(self, units={own: units[name] for name, own in self.find(units).items()})
+
+    def silencing(self, names: Iterable[str]) -> Self:
+        """For columns where 1.6 or 1,3 is a category, or was not typed by anyone."""
+        return replace(self, silent=self.silent.union(names))
 
     def find(self, wanted: Collection[str]) -> dict[str, str]:
         """This table's name for each wanted column that it has, in whatever letter case."""
@@ -248,7 +252,7 @@ class Table:
 
     def decimal_mark(self, name: str) -> str:
         """By the column's own cells or, where those could be either, by the other columns."""
-        if known := self.spellings.get(name) or self.options.decimal:
+        if known := self.spellings.get((name, "mark")) or self.options.decimal:
             return known
         column = self.text(name)
         if numbers.all_whole(column.head(_SAMPLE_ROWS)) and numbers.all_whole(column):
@@ -260,7 +264,7 @@ class Table:
             marked = column.str.contains(numbers.MARKS).arg_true()
             votes = numbers.decimal_votes(column.gather(marked).unique())
         if any(votes.values()):
-            return self.spellings.setdefault(name, max(votes, key=votes.__getitem__))
+            return self.spellings.setdefault((name, "mark"), max(votes, key=votes.__getitem__))
         open_rows = (
             marked.filter(numbers.undecided(column.gather(marked))) if len(marked) else marked
         )
@@ -287,17 +291,18 @@ class Table:
 
     @cached_property
     def _decimal_votes(self) -> dict[str, int]:
-        voters = [c for c in self.frame if c.dtype == pl.String and c.name not in self.unmeasured]
+        voters = [c for c in self.frame if c.dtype == pl.String and c.name not in self.silent]
         votes = numbers.votes_of(voters)
-        return {mark: votes.get(mark, 0) + (mark in self.spellings.values()) for mark in ".,"}
+        known = [self.spellings.get((column.name, "mark")) for column in voters]
+        return {mark: votes.get(mark, 0) + (mark in known) for mark in ".,"}
 
     def _spelt_times(self, name: str, column: pl.Series) -> tuple[pl.Series, pl.Series | None]:
         readings = times.split(column)
-        order = self.options.date_order or self.spellings.get(name)
+        order = self.options.date_order or self.spellings.get((name, "order"))
         if order is None:
             order, *others = times.likeliest_orders(readings)
             if not others:
-                self.spellings[name] = order
+                self.spellings[name, "order"] = order
             for other in others:
                 differ = (readings[order] != readings[other]).arg_true()
                 if len(differ):

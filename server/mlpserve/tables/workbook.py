@@ -56,6 +56,7 @@ def read_sheet(path: Path, template: Table, expected: Collection[str]) -> Table:
         _one_mark(table, column.alias(name), real[column.name].is_not_null())
         for name, column in zip(table.names, frame.slice(layout.data), strict=True)
     )
+    table = table.silencing(name for name, _ in table.spellings)
     return grid.trimmed(
         replace(table, frame=frame, places=places[layout.data :], notes=notes), True
     )
@@ -81,7 +82,7 @@ def _one_mark(table: Table, text: pl.Series, real: pl.Series) -> pl.Series:
         return text
     typed = text.filter(~real).drop_nulls()
     if not numbers.looks_numeric(typed).any():
-        table.spellings[text.name] = "."
+        table.spellings[text.name, "mark"] = "."
     elif (table.options.decimal or ("," if numbers.decimal_votes(typed)[","] else ".")) == ",":
         return text.str.replace(".", ",", literal=True).zip_with(real, text)
     return text

@@ -2,7 +2,6 @@
 
 import math
 import os
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -34,8 +33,7 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
         raise InvalidInput("there is no table: name one, or set `table` in the recipe's [data]")
     table = _read(source, recipe, recipe.columns)
     recipe = roles.respelt(recipe, table)
-    unmeasured = frozenset((*recipe.drop, *recipe.categories))
-    table = replace(table.in_units(recipe.units), unmeasured=unmeasured)
+    table = table.in_units(recipe.units).silencing((*recipe.drop, *recipe.categories))
     columns, clock = roles.understand(table, recipe)
     notes = [*table.notes]
     rows = _usable_rows(table, columns, clock, recipe, notes)
