@@ -9,7 +9,7 @@ import numpy as np
 from pydantic_core import ErrorDetails, ValidationError, core_schema
 
 from mlpserve.errors import InvalidInput, Remark, nearest, quote
-from mlpserve.schema import FLOAT32_MAX, Feature, Number, Schema
+from mlpserve.schema import FLOAT32_MAX, Feature, Number, Schema, in_any_width
 
 MAX_DETAILS = 20
 _NO_NULL = "null is not allowed, since training never saw this feature missing"
@@ -71,7 +71,7 @@ def cell_schema(feature: Feature) -> core_schema.CoreSchema:
         low, high = limits_of(feature)
         number = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=low, le=high)
         cell = core_schema.nullable_schema(number) if feature.takes_null else number
-        unmark = partial(_unmarked, feature.markers)
+        unmark = partial(_unmarked, in_any_width(feature.markers))
         return (
             core_schema.no_info_before_validator_function(unmark, cell) if feature.markers else cell
         )

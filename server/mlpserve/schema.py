@@ -6,6 +6,7 @@ missing. `Schema.graph_input` turns it into what the graph takes.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -198,6 +199,12 @@ class Schema(Frozen):
                 for feature, column in zip(self.features, encoded.T, strict=True)
             ]
         )
+
+
+def in_any_width(markers: Sequence[float]) -> tuple[float, ...]:
+    """Each marker, and what a float32 column or tensor makes of it."""
+    narrowed = np.clip(markers, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32).tolist()
+    return tuple({*markers, *narrowed})
 
 
 def _spelt(value: object) -> str:

@@ -21,7 +21,7 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from mlpserve.cells import MAX_DETAILS, Faults, cause_of, cell_schema, limits_of, named_schema
 from mlpserve.errors import InvalidInput, Remark, TooLarge, quote
-from mlpserve.schema import UNSEEN, Category, Feature, Matrix, Number, Schema, Time
+from mlpserve.schema import UNSEEN, Category, Feature, Matrix, Number, Schema, Time, in_any_width
 
 MAX_WARNINGS = 100
 # A number draws a warning when it is outside the training range by this share of the range.
@@ -95,7 +95,9 @@ class Validator:
         self._pack = struct.Struct(f"{len(features)}d").pack
         self._categories = [i for i, f in enumerate(features) if isinstance(f, Category)]
         self._markers = {
-            i: f.markers for i, f in enumerate(features) if isinstance(f, Number) and f.markers
+            i: in_any_width(f.markers)
+            for i, f in enumerate(features)
+            if isinstance(f, Number) and f.markers
         }
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([limits_of(f) for f in features]).T.copy()

@@ -328,3 +328,15 @@ def test_what_parquet_cannot_hold_is_named(saved, predict, value):
     source = saved(f'{{"speed": 1, "density": 1, "angle": 1, "odd": {value}}}\n', "in.jsonl")
     with pytest.raises(InvalidInput, match='Parquet cannot hold the column "odd"'):
         predict(source, "out.parquet")
+
+
+def test_evaluate_names_the_rows_that_swamp_its_scores(saved, models):
+    rows = [f"{at},1,1,1,{-999 if at == 7 else 6 + at % 3 / 10}" for at in range(200)]
+    predictor = Predictor(Store(models).resolve("numeric:1")[0])
+
+    def notes(rows):
+        source = saved("\n".join([f"{HEADER},power", *rows]))
+        return evaluate(predictor, source, ReadOptions()).tally.notes
+
+    assert notes(rows)[0].endswith('line 9, column "power": "-999".')
+    assert not notes(rows[8:])

@@ -205,6 +205,7 @@ def test_json_lines_with_something_else_on_top(tmp_path):
         ('" wind\nspeed ",y\n1,2\n', ["wind speed", "y"], 1),
         ("kind,y\nTotal,1\nPart,2\nTotal,3\n", ["kind", "y"], 3),
         ("kind,y\nAverage,1\n" + "Good,2\n" * 50 + "Average,3\n", ["kind", "y"], 52),
+        ('n,note,x,y\n1,"a, b, c\nd, e",2,3\n2,d,4,5\n', ["n", "note", "x", "y"], 2),
         ('n,note\n1,"a\nb, c"\n2,d\n', ["n", "note"], 2),
     ],
 )
@@ -256,6 +257,7 @@ def test_cp1252_after_a_long_plain_start(tmp_path):
         (CLEAN + CLEAN, "line 5: the header is repeated"),
         (CLEAN + '"West,1,2\nEast,2,3\n', "line 5: a quote is opened and never closed"),
         (CLEAN + '",1,2\nEast,2,3\n",4,5\n', "line 5: a quote joins 3 lines into one row"),
+        (CLEAN + '",$1,2e1\n\nEast,$2,3\n\n",$4,5\n', "line 5: a quote joins 5 lines"),
         (CLEAN.encode() + b"\x81\xff,1,2\n", "is not utf_8 text; --encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
         (b"PAR1junk", "cannot be read as Parquet"),

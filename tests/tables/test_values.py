@@ -144,6 +144,12 @@ def test_other_runs_of_dates_need_no_option(column, spelling):
     assert column(cells).read_times("x").array[30] == seconds(2023, 1, 31)
 
 
+@pytest.mark.parametrize("spelling", ["%d-%b-%y", "%d.%m.%y"])
+def test_years_of_monthly_dates_need_no_option(column, spelling):
+    cells = [datetime(2012 + at // 12, at % 12 + 1, 1).strftime(spelling) for at in range(120)]
+    assert column(cells).read_times("x").array[13] == seconds(2013, 2, 1)
+
+
 def test_categories(column):
     found = column([" a ", "None", "?", "N/A", "e\u0301", "NA"]).read_levels("x", keep={"NA"})
     assert [found[row] for row in range(6)] == ["a", "None", None, None, "é", "NA"]

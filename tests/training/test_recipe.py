@@ -141,6 +141,7 @@ def test_options_override_a_stored_recipes_columns(retrain):
 def test_options_override_a_stored_recipes_split(retrain):
     assert retrain({"split": "random"}, split="ordered").recipe.time == "day"
     assert retrain({"split": "random"}, time="day").split == "ordered"
-    assert retrain({"split": "random"}, group="site").split == "grouped"
+    grouped = retrain({"split": "random"}, group="site")
+    assert (grouped.split, grouped.schema.names) == ("grouped", ("x", "z"))
     assert retrain({"group": "site"}, split="random").split == "random"
     assert retrain({}, drop=["day"]).split == "random"

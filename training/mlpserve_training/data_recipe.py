@@ -81,7 +81,7 @@ class DataRecipe(ReadOptions):
     allow_leak: bool = Field(False, description="Train even if a few columns give the target.")
 
     split: SplitKind | None = Field(
-        None, description="By default grouped with a group, ordered with a time, else random."
+        None, description="By default grouped with a group, else ordered with a time, else random."
     )
     group: str | None = Field(None, description="Rows that share this column stay together.")
     test_fraction: float = Field(

@@ -16,8 +16,9 @@ _TEST_CHOICES = {"test_fraction", "test_table", "test_rows"}
 _USES = {"numbers", "categories", "calendar", "angles", "units"}
 # For an option, the recipe's lists that lose the columns or values that it names.
 _CLASHES = {
-    "target": {"drop", "features", *_USES} - {"units"},
-    "drop": {"features", *_USES},
+    "target": {"drop", *_USES} - {"units"},
+    "drop": _USES,
+    "group": {"numbers", "categories"},
     "features": {"drop"},
     "numbers": {"drop", "categories", "calendar"},
     "categories": {"drop", *_USES} - {"categories"},
@@ -62,7 +63,7 @@ def _released(data: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, An
     ended = set(_TEST_CHOICES) if given.keys() & _TEST_CHOICES else set()
     if given.get("split") == "random":
         ended.add("group")
-    if "group" in given or "time" in given:
+    if given.keys() & {"group", "time"} and data.get("split") != "ordered":
         ended.add("split")  # it follows from them, unless it is given too
     if _spellings(data.get("time", ())) & _spellings(given.get("drop", ())):
         ended |= {"time", "split"}

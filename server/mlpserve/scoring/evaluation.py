@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mlpserve.errors import InvalidInput, quote
+from mlpserve.figures import counted
 from mlpserve.model.predictor import Predictor
 from mlpserve.schema import Matrix
 from mlpserve.scoring import pipeline
@@ -14,6 +16,13 @@ from mlpserve.scoring.scorer import Inputs, Tally, score, tolerate, unbroken
 from mlpserve.scoring.scores import scores
 from mlpserve.tables import ReadOptions
 from mlpserve.tables.source import Piece
+
+_WILD = 30  # times the error that three rows in four stay within
+
+
+class _Miss(NamedTuple):
+    error: float
+    place: str
 
 
 @dataclass(frozen=True)
@@ -39,22 +48,31 @@ def evaluate(
     files, notes = pipeline.table_files(source)
     pieces = pipeline.Pieces(files, inputs)
     compare = partial(_compare, inputs, predictor, target)
-    total, pairs, within = Tally(notes=notes), [], 0
-    for (actual, values, tally), share in pieces.results(compare, also=[target]):
+    total, pairs, within, worst = Tally(notes=notes), [], 0, _Miss(0, "")
+    for (actual, values, tally, miss), share in pieces.results(compare, also=[target]):
         pairs.append(np.stack([actual, values[0]]))
         if len(values) > 1:
             within += int(np.count_nonzero((values[1] <= actual) & (actual <= values[2])))
         total.add(tally)
+        worst = max(worst, miss)
         progress(share, total.rows)
     if not total.rows:
         raise InvalidInput(f"{source} has no rows with a value of {quote(target)}")
     coverage = within / total.rows if predictor.bundle.manifest.intervals else None
-    return Evaluation(target, scores(*np.hstack(pairs)), coverage, total)
+    actual, predicted = np.hstack(pairs)
+    squares = np.square(actual - predicted)
+    wild = squares > _WILD**2 * np.quantile(squares, 0.75)
+    if squares[wild].sum() > squares.sum() / 2:
+        total.notes.append(
+            f"Most of the squared error comes from {counted(int(wild.sum()), 'row')}. Check for "
+            f"missing markers and totals; the worst is {worst.place}."
+        )
+    return Evaluation(target, scores(actual, predicted), coverage, total)
 
 
 def _compare(
     inputs: Inputs, predictor: Predictor, target: str, piece: Piece
-) -> tuple[Matrix, Matrix, Tally]:
+) -> tuple[Matrix, Matrix, Tally, _Miss]:
     tally = Tally()
     table = unbroken(inputs.named(piece.read()), tally)
     name = table.require(target)
@@ -68,4 +86,9 @@ def _compare(
         table = table.only(known)
     scored = score(table, inputs, predictor, keep_going=False)
     tally.add(scored.tally)
-    return actual.array[known], scored.values, tally
+    truth, miss = actual.array[known], _Miss(0, "")
+    if len(truth):
+        errors = np.abs(truth - scored.values[0])
+        row = int(errors.argmax())
+        miss = _Miss(errors[row], f"{table.where(row, name)}: {table.cell(name, row)}")
+    return truth, scored.values, tally, miss

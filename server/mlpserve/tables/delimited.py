@@ -26,7 +26,7 @@ _SNIFFED_LINES = 20
 _SNIFFED_CHARACTERS = 20_000
 _HEAD_BYTES = 1 << 21
 _SHORT_BLOCK = 4096
-_DIGITS = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
+_FIGURES = re.compile(r"\W*+[0-9](?:[0-9eE]|\W)*+")  # a number or a date, in any spelling
 
 
 @dataclass(frozen=True)
@@ -210,13 +210,16 @@ def _rows(
 
 def _refuse_stray_quote(row: Row, lines: Sequence[str], separator: str, line: int) -> None:
     """A ditto or inch mark can pair with a later one, and take the rows between into one cell."""
-    numeric = [at for at, cell in enumerate(row) if _DIGITS.fullmatch(cell)]
-    split = (text.split(separator) for text in lines)
-    alike = sum(
-        len(cells) == len(row) and any(_DIGITS.fullmatch(cells[at]) for at in numeric)
-        for cells in split
-    )
-    if alike > 0.8 * len(lines):
+    numeric = [at for at, cell in enumerate(row) if _FIGURES.fullmatch(cell)]
+    split = [text.split(separator) for text in lines if text.strip()]
+
+    def is_row(cells: Row) -> bool:
+        filled = (
+            [cells[at] for at in numeric if cells[at].strip()] if len(cells) == len(row) else []
+        )
+        return bool(filled) and all(map(_FIGURES.fullmatch, filled))
+
+    if sum(map(is_row, split)) > 0.8 * len(split):
         raise InvalidInput(
             f"line {line}: a quote joins {len(lines):,} lines into one row, but each looks like "
             "a row of its own; remove the stray quote"

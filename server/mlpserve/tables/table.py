@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mlpserve import headings
 from mlpserve.errors import InvalidInput, nearest, quote
 from mlpserve.figures import counted
-from mlpserve.schema import Matrix
+from mlpserve.schema import Matrix, in_any_width
 from mlpserve.tables import numbers, times
 from mlpserve.tables.options import ReadOptions
 from mlpserve.validator import Coded
@@ -23,6 +23,7 @@ _SAMPLE_ROWS = 200
 _LISTED_FAULTS = 5
 # With this many cells like "25,461" and none that says otherwise, the commas group thousands.
 _ENOUGH_THOUSANDS = 20
+_LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
 
 
 class Ambiguous(InvalidInput):
@@ -136,12 +137,12 @@ class Table:
         else:
             column = self.text(name)
             parsed, unit = numbers.parse(column, self.decimal_mark(name), self.units.get(name))
-            if self.units.get(name) == "%":
-                self._refuse_fractions(name, parsed)
+        if self.units.get(name) == "%":
+            self._refuse_fractions(name, parsed)
         array = parsed.to_numpy()
-        markers = tuple(marker for marker in self._marker_numbers if (array == marker).any())
+        markers = tuple(m for m in self._marker_numbers if np.isin(array, in_any_width([m])).any())
         if markers:
-            array = np.where(np.isin(array, markers), np.nan, array)
+            array = np.where(np.isin(array, in_any_width(markers)), np.nan, array)
         unread = np.isinf(array)
         if parsed.null_count() > column.null_count():
             unread |= parsed.is_null().to_numpy()
@@ -153,9 +154,10 @@ class Table:
 
     def _refuse_fractions(self, name: str, parsed: pl.Series) -> None:
         """A workbook holds 12% as 0.12, where a text file's 12% is read as 12."""
-        sizes = parsed.abs().fill_nan(None)
-        if (sizes <= 1).all() and (sizes > 0).any() and not self.text(name).str.contains("%").any():
-            row = int((sizes > 0).arg_true()[0])
+        sizes = np.abs(np.nan_to_num(parsed.to_numpy()))
+        small = sizes.any() and np.median(sizes[sizes > 0]) <= _LARGEST_FRACTION
+        if small and not self.text(name).str.contains("%", literal=True).any():
+            row = int(np.flatnonzero(sizes)[0])
             raise InvalidInput(
                 f"{self.where(row, name)}: {self.cell(name, row)} could be a fraction or a "
                 "percentage; write the column with % signs, as in training, such as by saving "

@@ -35,6 +35,7 @@ _REWRITES = {
     r":$": "",
 }
 _DAY = 86_400
+_DECADES = 20 * 365 * _DAY
 _SERIAL_1970 = 25_569
 
 
@@ -116,7 +117,7 @@ def _may_lead_with_years(readings: pl.DataFrame, other: str) -> bool:
     Days that are taken for years scatter the dates over decades.
     """
     own, theirs = readings.select(pl.col("ymd", other).max() - pl.col("ymd", other).min()).row(0)
-    return bool(readings["dashed"].any() or (own is not None and theirs > 2 * own))
+    return bool(readings["dashed"].any() or (own is not None and theirs > max(2 * own, _DECADES)))
 
 
 def looks_dated(text: pl.Series) -> pl.Series:

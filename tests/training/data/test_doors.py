@@ -87,14 +87,49 @@ def test_an_amount_to_date_is_no_date(frame):
     assert whole(frame.assign(sales_to_date=frame["x"] * 999 + 20_000)).split == "random"
 
 
-@pytest.mark.parametrize("label", ["", "All sites"])
-def test_a_last_row_of_sums_is_left_out_whatever_its_label(frame, tmp_path, label):
-    frame["site"] = ["a", "b"] * (ROWS // 2)
-    frame.loc[ROWS] = frame["x"].sum().round(1), frame["y"].sum(), label
-    frame.to_csv(path := tmp_path / "t.csv", index=False)
+@pytest.mark.parametrize(
+    "footer",
+    ["{x},{y},", ",{y:.3g},All sites", "5,{y},Total 2023\n9,1,Max", "{x},{y},Total\n,,ERP"],
+)
+def test_a_closing_sum_is_left_out_whatever_its_label(frame, tmp_path, footer):
+    text = frame.assign(site=["a", "b"] * (ROWS // 2)).to_csv(index=False)
+    (path := tmp_path / "t.csv").write_text(text + footer.format(**frame.sum()))
     dataset = whole(path)
     assert len(dataset.train) == ROWS
-    assert dataset.notes == (f"Skipped line {ROWS + 2}, which sums the rows above.",)
+    assert dataset.notes[0].endswith(f"line {ROWS + 2}, whose target sums the rows above.")
+
+
+def test_subtotals_stop_the_run_unless_a_filter_drops_them(frame):
+    sections = [frame[at : at + 100].assign(kind="sale") for at in range(0, ROWS, 100)]
+    rows = [(s, pd.DataFrame([{"x": 1, "y": s["y"].sum(), "kind": "sum"}])) for s in sections]
+    table = pd.concat([part for pair in rows for part in pair], ignore_index=True)
+    with pytest.raises(InvalidInput, match=r'row 100, column "y": .* delete the subtotals'):
+        whole(table)
+    dropped = [{"drop": [{"column": "kind", "equals": "sum"}]}]
+    assert len(whole(table, filters=dropped).train) == ROWS
+
+
+def test_a_fractional_marker_in_float32(frame):
+    frame.loc[::3, "x"] = -999.9
+    narrow = frame.astype({"x": np.float32})
+    with pytest.raises(InvalidInput, match=r"Pass --missing -999\.9,"):
+        whole(narrow)
+    for table in (frame, narrow):
+        dataset = whole(table, missing=[-999.9])
+        for given in (narrow, narrow[["x"]].to_numpy().tolist()):
+            assert np.isnan(to_rows(given, Validator(dataset.schema)).matrix).sum() == ROWS / 3
+
+
+def test_groups_that_cannot_be_split_as_asked(frame):
+    rows = np.arange(ROWS)
+    panel = frame.assign(day=rows % 20, site=rows // 20, pair=rows % 2)
+    with pytest.raises(InvalidInput, match='groups of "site" span the same times'):
+        prepare(panel, DataRecipe(target="y", group="site", time="day"))
+    with pytest.raises(InvalidInput, match='"pair" has too few groups'):
+        prepare(panel, DataRecipe(target="y", group="pair"))
+    dataset = prepare(panel.assign(day=rows // 7), DataRecipe(target="y", group="site", time="day"))
+    assert dataset.split == "ordered"
+    assert dataset.test.target.min() > dataset.train.target.max()
 
 
 def test_a_doubling_series_has_no_row_of_sums():
@@ -102,6 +137,7 @@ def test_a_doubling_series_has_no_row_of_sums():
 
 
 def test_a_workbooks_fractions_are_not_taken_for_percentages(frame, tmp_path):
+    frame.loc[5, "x"] = 104.7
     frame.assign(x=frame["x"].astype(str) + "%").to_csv(tmp_path / "t.csv", index=False)
     frame.assign(x=frame["x"] / 100).to_excel(tmp_path / "t.xlsx", index=False)
     with pytest.raises(InvalidInput, match=r'row 2, column "x": .* a fraction or a percentage'):

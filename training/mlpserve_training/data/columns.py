@@ -244,7 +244,9 @@ def _with_calendar(column: Column, parts: tuple[CalendarPart, ...]) -> Column:
 
 
 def _clock(table: Table, columns: list[Column], recipe: DataRecipe) -> Column | None:
-    if recipe.split in ("random", "grouped") or (recipe.group and not recipe.split):
+    if recipe.split in ("random", "grouped") or (
+        recipe.group and not (recipe.split or recipe.time)
+    ):
         return None
     if recipe.time is not None:
         # A year or a week's number orders rows as well as a date does.

@@ -39,8 +39,11 @@ def markers(values: Matrix) -> dict[float, int]:
     """A column's lowest or highest value, with its count, if it is clearly no measurement."""
     found = {}
     for extreme in {float(np.fmin.reduce(values)), float(np.fmax.reduce(values))}:
-        nines = _NINES.fullmatch(quote(extreme))
-        if not (nines or _ROUND.fullmatch(quote(extreme))):
+        # A float32 column holds -999.9 as -999.900024.
+        narrow = extreme % 1 and extreme == float(np.float32(extreme))
+        marker = float(str(np.float32(extreme))) if narrow else extreme
+        nines = _NINES.fullmatch(quote(marker))
+        if not (nines or _ROUND.fullmatch(quote(marker))):
             continue
         count = int(np.count_nonzero(values == extreme))
         rest = np.unique(values[(values != extreme) & ~np.isnan(values)])
@@ -57,5 +60,5 @@ def markers(values: Matrix) -> dict[float, int]:
         else:
             clear = count >= 3 and gap > (0.1 if alone_below_zero else 1)
         if clear:
-            found[extreme] = count
+            found[marker] = count
     return found

@@ -1,6 +1,5 @@
 """Read, understand, check, split and encode."""
 
-import math
 import os
 
 import numpy as np
@@ -16,6 +15,7 @@ from mlpserve_training.data.filters import passing
 from mlpserve_training.data.leaks import check_leaks
 from mlpserve_training.data.markers import refuse_markers
 from mlpserve_training.data.split import Indices, divide
+from mlpserve_training.data.totals import rows_above_totals
 from mlpserve_training.data_recipe import DataRecipe, SplitKind
 from mlpserve_training.dataset import Dataset, Part
 
@@ -23,6 +23,7 @@ MIN_ROWS = 5
 
 # With fewer distinct rows than this, repeats are the data and cannot be kept to one side.
 _LEAST_DISTINCT = 10
+_MOST_EARLY = 0.1  # of an ordered split's test rows, from the first half of training's time
 
 
 def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = None) -> Dataset:
@@ -48,7 +49,7 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
     cautions = _checks(table, columns, rows, recipe)
 
     kind: SplitKind = recipe.split or (
-        "grouped" if recipe.group else "ordered" if clock else "random"
+        "ordered" if clock else "grouped" if recipe.group else "random"
     )
     if clock:
         if undated := np.count_nonzero(np.isnan(clock.array[rows])):
@@ -57,6 +58,8 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
     groups = _groups(table, columns, clock, recipe, rows, notes)
     seed = seed if recipe.split_seed is None else recipe.split_seed
     train_rows, test_rows = _split(table, recipe, rows, groups, kind, seed, test is not None)
+    if recipe.group:
+        _check_groups(table, recipe.group, groups[train_rows], clock, train_rows, test_rows)
 
     resolved = _resolved(recipe, table, columns, clock, kind, seed, source, test)
     columns = [_if_varied(column, train_rows, " in the training rows") for column in columns]
@@ -123,24 +126,17 @@ def _usable_rows(
     kept = passing(table, recipe.filters)
     if recipe.filters:
         notes.append(f"The filters dropped {counted(int((~kept).sum()), 'row')}.")
-    if _ends_in_totals([c.array for c in columns if c.role in ("number", "target")]):
-        kept[-1] = False
-        notes.append(f"Skipped {table.place_name} {table.places[-1]}, which sums the rows above.")
-    unknown = kept & np.isnan(next(c for c in columns if c.role == "target").array)
+    target = next(column for column in columns if column.role == "target")
+    end = rows_above_totals(table, target.name, np.where(kept, target.array, np.nan))
+    if end < len(table):
+        kept[end:] = False
+        place = f"{table.place_name} {table.places[end]}"
+        skipped = counted(len(table) - end, "row")
+        notes.append(f"Skipped {skipped} from {place}, whose target sums the rows above.")
+    unknown = kept & np.isnan(target.array)
     if unknown.any():
         notes.append(f"Dropped {counted(int(unknown.sum()), 'row')} with no target.")
     return np.flatnonzero(kept & ~unknown)
-
-
-def _ends_in_totals(numbers: list[Matrix]) -> bool:
-    """Whether most of the last row's numbers are the sums of their columns, under any label."""
-    sums = [
-        np.count_nonzero(np.nan_to_num(values[:-1])) >= MIN_ROWS
-        and math.isclose(np.nansum(values[:-1]), values[-1], rel_tol=1e-4)
-        for values in numbers
-        if np.nan_to_num(values[-1])
-    ]
-    return bool(2 * sum(sums) > len(sums))
 
 
 def _if_varied(column: Column, rows: Indices, among: str = "") -> Column:
@@ -225,6 +221,24 @@ def _split(
     first = recipe.shuffle == "scikit-learn"
     kept, held = divide(groups[rows], kind, recipe.test_fraction, seed, held_first=first)
     return rows[kept], rows[held]
+
+
+def _check_groups(
+    table: Table, name: str, groups: Indices, clock: Column | None, train: Indices, test: Indices
+) -> None:
+    """`groups` are those of the training rows."""
+    if not np.ptp(groups):
+        raise InvalidInput(
+            f"{table.label}: {quote(name)} has too few groups; training and validation need one "
+            "each, besides those to test on"
+        )
+    if clock and len(test):
+        earlier = clock.array[test] < np.nanmedian(clock.array[train])
+        if earlier.mean() > _MOST_EARLY:
+            raise InvalidInput(
+                f"{table.label}: the groups of {quote(name)} span the same times, so the test rows "
+                "cannot be both the latest and whole groups; pass --split grouped, or no group"
+            )
 
 
 def _test_columns(
