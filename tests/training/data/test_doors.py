@@ -96,7 +96,11 @@ def test_a_closing_sum_is_left_out_whatever_its_label(frame, tmp_path, footer):
     (path := tmp_path / "t.csv").write_text(text + footer.format(**frame.sum()))
     dataset = whole(path)
     assert len(dataset.train) == ROWS
-    assert dataset.notes[0].endswith(f"line {ROWS + 2}, whose target sums the rows above.")
+    assert dataset.notes[0].startswith(f"Skipped line {ROWS + 2}, whose target sums the other rows")
+
+
+def test_an_opening_sum_is_left_out(frame):
+    assert len(whole(pd.concat([frame.sum().to_frame().T, frame])).train) == ROWS
 
 
 def test_subtotals_stop_the_run_unless_a_filter_drops_them(frame):

@@ -15,7 +15,7 @@ from mlpserve_training.data.filters import passing
 from mlpserve_training.data.leaks import check_leaks
 from mlpserve_training.data.markers import refuse_markers
 from mlpserve_training.data.split import Indices, divide
-from mlpserve_training.data.totals import rows_above_totals
+from mlpserve_training.data.totals import totals
 from mlpserve_training.data_recipe import DataRecipe, SplitKind
 from mlpserve_training.dataset import Dataset, Part
 
@@ -127,12 +127,11 @@ def _usable_rows(
     if recipe.filters:
         notes.append(f"The filters dropped {counted(int((~kept).sum()), 'row')}.")
     target = next(column for column in columns if column.role == "target")
-    end = rows_above_totals(table, target.name, np.where(kept, target.array, np.nan))
-    if end < len(table):
-        kept[end:] = False
-        place = f"{table.place_name} {table.places[end]}"
-        skipped = counted(len(table) - end, "row")
-        notes.append(f"Skipped {skipped} from {place}, whose target sums the rows above.")
+    if len(summing := totals(table, target.name, np.where(kept, target.array, np.nan))):
+        kept[summing] = False
+        place = f"{table.place_name} {table.places[summing[0]]}"
+        beyond = f", and {counted(len(summing) - 1, 'row')} beyond it" if len(summing) > 1 else ""
+        notes.append(f"Skipped {place}, whose target sums the other rows{beyond}.")
     unknown = kept & np.isnan(target.array)
     if unknown.any():
         notes.append(f"Dropped {counted(int(unknown.sum()), 'row')} with no target.")

@@ -1,34 +1,37 @@
-"""Rows of totals that no label gives away, found by their target: it sums the rows above."""
+"""Rows of totals that no label gives away, found by their target: it sums the rows beside it."""
 
 import numpy as np
 
 from mlpserve.errors import InvalidInput
 from mlpserve.schema import Matrix
 from mlpserve.tables import Table
+from mlpserve_training.data.split import Indices
 
 _LEAST_TERMS = 5
 _ROUNDING = 0.005  # cells may be saved with fewer digits than were summed
-_FOOTER_ROWS = 6  # such as Total, Average, Max, Count and a source
+_OUTER_ROWS = 6  # such as Total, Average, Max, Count and a source
 
 
-def rows_above_totals(table: Table, name: str, target: Matrix) -> int:
-    """How many rows precede the table's closing totals. `target` has NaN in rows that do not count.
+def totals(table: Table, name: str, target: Matrix) -> Indices:
+    """The row of totals at the table's foot or head, and then the few rows beyond it, if any.
 
-    Raises `InvalidInput` where sections have totals of their own, of which some could be missed.
+    `target` has NaN in rows that do not count. Raises `InvalidInput` where sections have totals of
+    their own, since some of those could be missed.
     """
-    values = np.nan_to_num(target)
-    first = _first_sum(values)
-    if first is None:
-        return len(values)
-    if len(values) - first <= _FOOTER_ROWS:
-        return first
-    # One such row may be chance.
-    if _first_sum(values[first + 1 :]) is None:
-        return len(values)
-    raise InvalidInput(
-        f"{table.where(first, name)}: {table.cell(name, first)} is the sum of the rows above, and "
-        "the next section ends in its sum too; delete the subtotals, or drop them with a filter"
-    )
+    downwards = np.arange(len(target))
+    for rows in (downwards, downwards[::-1]):
+        values = np.nan_to_num(target[rows])
+        first = _first_sum(values)
+        if first is not None and len(rows) - first <= _OUTER_ROWS:
+            return rows[first:]
+        # One such row may be chance.
+        if first is not None and _first_sum(values[first + 1 :]) is not None:
+            row = int(rows[first])
+            raise InvalidInput(
+                f"{table.where(row, name)}: {table.cell(name, row)} is the sum of its section, and "
+                "the next one has a sum too; delete the subtotals, or drop them with a filter"
+            )
+    return downwards[:0]
 
 
 def _first_sum(values: Matrix) -> int | None:
