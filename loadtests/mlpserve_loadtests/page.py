@@ -24,8 +24,7 @@ def render(result: Result) -> str:
         summary=summary,
         curves=_curves,
         x=Axis("", 0, 1.05 * max([1, *(step.rate for step in steps)])),
-        # Wide enough to hold two ticks.
-        y=Axis.over("", np.outer(np.clip(times or [1], 0.001, None), [0.4, 2.5]).ravel(), log=True),
+        y=Axis.over("", np.clip(times or [1], 0.001, None), log=True),
     )
 
 

@@ -42,12 +42,7 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """Each tick's place, in percent, and its label."""
-        if self.log:
-            values = self._log_ticks()
-        else:
-            step = self._step
-            steps = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-            values = steps.astype(np.float64) * step
+        values = self._log_ticks() if self.log else self._even_ticks()
         shown = values if self.log else np.round((values - self._origin) / self._step) * self._step
         places = np.round(self.share(values) * 100, 2).tolist()
         return list(zip(places, _labels(shown.tolist()), strict=True))
@@ -70,11 +65,18 @@ class Axis:
         unit = 10.0 ** math.ceil(math.log10(self._step * 10))
         return round(self.low / unit) * unit
 
+    def _even_ticks(self) -> Matrix:
+        step = self._step
+        steps = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        return steps.astype(np.float64) * step
+
     def _log_ticks(self) -> Matrix:
         powers = np.arange(math.floor(self.low), math.ceil(self.high) + 1)
         factors = [1, 2, 5] if self.high - self.low < 2.2 else [1]
         values = np.outer(10.0**powers, factors).ravel()
         inside: Matrix = values[(self.share(values) >= 0) & (self.share(values) <= 1)]
+        if len(inside) < 2:  # so short a stretch is nearly linear
+            return Axis("", 10**self.low, 10**self.high)._even_ticks()
         return inside[:: math.ceil(len(inside) / 7)]
 
 

@@ -200,3 +200,10 @@ def test_in_a_browser_text_stays_text_and_the_page_fits_a_phone(tmp_path, visit)
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+
+
+@pytest.mark.parametrize("values", [[34, 45], [45], [0.0011, 0.0012], [3, 3e9]])
+def test_a_log_axis_of_any_length_has_ticks(values):
+    places = [at for at, _ in Axis.over("", np.array(values, dtype=float), log=True).ticks]
+    assert len(places) >= 2
+    assert all(0 <= at <= 100 for at in places)
