@@ -174,6 +174,8 @@ def test_null_is_accepted_if_the_model_imputes(importer, write, table):
     assert importer.predict([[np.nan, 1]]) == [2.5]
     record = importer(write(FILLED), "--table", table("a,b\n,1\n2,3\n"))
     assert [feature["nullable"] for feature in record["features"]] == [True, False]
+    importer(write(FILLED), "--table", table("a,b\n-200,1\n2,3\n"), "--missing", "-200")
+    assert importer.predict([[-200, 1]]) == [2.5]
 
 
 def test_a_table_gives_names_ranges_profile_and_scores(importer, write, table):

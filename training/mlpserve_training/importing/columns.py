@@ -21,6 +21,7 @@ class Columns:
     unused: tuple[str, ...] = ()
     rows: Matrix | None = None  # the table's, with NaN for missing
     actual: Matrix | None = None
+    markers: tuple[tuple[float, ...], ...] = ()  # for each of the table's features
 
     def schema(self, *, imputes: bool) -> Schema:
         features = []
@@ -30,8 +31,9 @@ class Columns:
             else:
                 column = self.rows[:, index]
                 seen = (np.nanmin(column), np.nanmax(column))
-                gaps = bool(np.isnan(column).any())
-                features.append(Number(name=name, seen=seen, nullable=imputes and gaps))
+                nullable = imputes and bool(np.isnan(column).any())
+                markers = self.markers[index] if nullable else ()
+                features.append(Number(name=name, seen=seen, nullable=nullable, markers=markers))
         return Schema(features=tuple(features), target=self.target, unused=self.unused)
 
 
@@ -73,6 +75,7 @@ def from_table(
         tuple(name for name in table.names if name not in read),
         np.column_stack([read[name].array for name in names]),
         read[target].array if target else None,
+        tuple(read[name].markers for name in names),
     )
 
 
