@@ -71,12 +71,12 @@ class Axis:
         return steps.astype(np.float64) * step
 
     def _log_ticks(self) -> Matrix:
+        if self.high - self.low < 1:  # it may hold no round number of the kind below
+            return Axis("", 10**self.low, 10**self.high)._even_ticks()
         powers = np.arange(math.floor(self.low), math.ceil(self.high) + 1)
         factors = [1, 2, 5] if self.high - self.low < 2.2 else [1]
         values = np.outer(10.0**powers, factors).ravel()
         inside: Matrix = values[(self.share(values) >= 0) & (self.share(values) <= 1)]
-        if len(inside) < 2:  # so short a stretch is nearly linear
-            return Axis("", 10**self.low, 10**self.high)._even_ticks()
         return inside[:: math.ceil(len(inside) / 7)]
 
 
