@@ -1,4 +1,4 @@
-"""A bundle that release 0.1.0 trained on 300 simulated rows. Every later one must reproduce it.
+"""Bundles that release 0.1.0 trained on simulated rows. Every later one must reproduce them.
 
 Never regenerate `format1/` or these answers. A new format gets a fixture of its own.
 """
@@ -27,3 +27,10 @@ def test_it_loads_and_gives_the_same_answers():
     answer = mlpserve.load("turbine", models=MODELS).predict_detailed(ROWS)
     np.testing.assert_allclose(answer.values.T, ANSWERS, rtol=1e-5)
     assert [(remark.row, remark.feature) for remark in answer.warnings] == [(2, "site")]
+
+
+def test_its_markers_stay_null():
+    rows = [[-200, "North"], [None, "North"], [4, "?"], [4, None]]
+    answer = mlpserve.load("marked", models=MODELS).predict_detailed(rows)
+    np.testing.assert_allclose(answer.predictions, np.repeat([55.30092, 40.03972], 2), rtol=1e-5)
+    assert not answer.warnings
