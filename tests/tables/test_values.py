@@ -153,3 +153,7 @@ def test_years_of_monthly_dates_need_no_option(column, spelling):
 def test_categories(column):
     found = column([" a ", "None", "?", "N/A", "e\u0301", "NA"]).read_levels("x", keep={"NA"})
     assert [found[row] for row in range(6)] == ["a", "None", None, None, "é", "NA"]
+
+
+def test_a_number_too_large_for_any_date_is_damaged():
+    assert read_table(pl.DataFrame({"x": [1e20]})).read_times("x").damaged.tolist() == [0]

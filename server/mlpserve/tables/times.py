@@ -126,10 +126,10 @@ def looks_dated(text: pl.Series) -> pl.Series:
 
 def number_seconds(values: pl.Series) -> pl.Series:
     """Read 20240131, a spreadsheet's serial day, or Unix seconds or milliseconds, by its size."""
-    number, digits = pl.first(), values.drop_nulls().cast(pl.Int64, strict=False)
+    number, digits = pl.first(), values.cast(pl.Int64, strict=False).drop_nulls()
     # 2024013114 ends in an hour; as Unix time it would lie in the 2030s.
-    if digits.is_between(19 * 10**8, 21 * 10**8).all() and (digits % 100 < 24).all():
-        days = number_seconds(values // 100) if digits.count() else values
+    if len(digits) and (digits.is_between(19 * 10**8, 21 * 10**8) & (digits % 100 < 24)).all():
+        days = number_seconds(values // 100)
         if days.null_count() == values.null_count():
             return days + values % 100 * 3600
     packed = number.cast(pl.Int64, strict=False).cast(pl.String).str.to_date("%Y%m%d", strict=False)
