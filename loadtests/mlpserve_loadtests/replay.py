@@ -1,6 +1,5 @@
 """A table's rows as a caller would send them. They are read as `mlpserve predict` reads them."""
 
-import math
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -75,7 +74,7 @@ def _values(table: Table, feature: Feature, name: str) -> Cells:
         return np.array(column.values, dtype=object).take(column.codes)
     assert read is not None
     table.refuse_damage({name: read})
-    values = np.asarray(column).tolist()
     if isinstance(feature, Time):
-        return np.array([moment and moment.isoformat() for moment in values], dtype=object)
-    return np.array([None if math.isnan(value) else value for value in values], dtype=object)
+        moments = np.asarray(column).tolist()
+        return np.array([moment and moment.isoformat() for moment in moments], dtype=object)
+    return np.where(np.isnan(read.array), None, read.array)  # type: ignore[call-overload,no-any-return]

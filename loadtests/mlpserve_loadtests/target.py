@@ -103,11 +103,10 @@ def _get(endpoint: Endpoint, path: str) -> bytes:
             )
         except Transient as failed:
             raise failed.error from None
-    body = b"".join(reply.parts)
     if reply.status != 200:
-        said = wire.error_text(body)
+        said = wire.error_text(reply.body)
         raise InvalidInput(f"{endpoint}{path} answered with status {reply.status}: {said}")
-    return body
+    return reply.body
 
 
 def _over_grpc(endpoint: Endpoint, name: str, version: str) -> tuple[Any, Any, Any]:

@@ -71,10 +71,10 @@ def cell_schema(feature: Feature) -> core_schema.CoreSchema:
         low, high = limits_of(feature)
         number = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=low, le=high)
         cell = core_schema.nullable_schema(number) if feature.takes_null else number
+        if not feature.markers:
+            return cell
         unmark = partial(_unmarked, in_any_width(feature.markers))
-        return (
-            core_schema.no_info_before_validator_function(unmark, cell) if feature.markers else cell
-        )
+        return core_schema.no_info_before_validator_function(unmark, cell)
 
     def encode(value: object) -> float:
         # Blank text is null, as an empty cell is: a BYTES tensor has no other way to say it.

@@ -70,10 +70,10 @@ def train_ensemble(
         weights = [*map(tf.constant, result.weights)]
         fold = np.repeat(np.arange(len(pairs)), [*map(len, held_rows)])
 
-        def rerun(chosen: slice, inputs: Matrix) -> Floats:
-            found = np.asarray(members.forward(weights, signals(inputs)[None], None))
+        def rerun(places: slice, changed: Matrix) -> Floats:
+            found = np.asarray(members.forward(weights, signals(changed)[None], None))
             by_fold = np.tensordot(blend, found.reshape(len(blend), len(pairs), -1, 3), 1)
-            return np.asarray(by_fold[fold[chosen], np.arange(len(inputs))], np.float32)
+            return np.asarray(by_fold[fold[places], np.arange(len(changed))], np.float32)
 
         rows = Held(features[held], target[held], outputs, rerun)
         scaled = calibrated(graph_input, scaled, schema, rows, serving.coverage)

@@ -29,7 +29,7 @@ class Transport:
 
     def send(self, ask: Ask, seconds: float) -> Any:
         reply = self.exchange(*rest.write(self._endpoint, ask, seconds), seconds)
-        return rest.read(self._endpoint, ask, reply.status, reply.headers, b"".join(reply.parts))
+        return rest.read(self._endpoint, ask, reply.status, reply.headers, reply.body)
 
     def exchange(
         self, method: str, path: str, headers: dict[str, str], body: bytes | None, seconds: float
@@ -91,7 +91,11 @@ class Reply:
     def __init__(self) -> None:
         self.status, self.whole, self.reusable = 0, False, False
         self.headers: dict[str, str] = {}
-        self.parts: list[bytes] = []
+        self._parts: list[bytes] = []
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self._parts)
 
     def read(self, link: socket.socket, deadline: float) -> None:
         self._parser = httptools.HttpResponseParser(self)
@@ -114,7 +118,7 @@ class Reply:
         self.status = self._parser.get_status_code()
 
     def on_body(self, part: bytes) -> None:
-        self.parts.append(part)
+        self._parts.append(part)
 
     def on_message_complete(self) -> None:
         self.whole = self.status >= 200

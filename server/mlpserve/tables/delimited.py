@@ -214,9 +214,9 @@ def _refuse_stray_quote(row: Row, lines: Sequence[str], separator: str, line: in
     split = [text.split(separator) for text in lines if text.strip()]
 
     def is_row(cells: Row) -> bool:
-        filled = (
-            [cells[at] for at in numeric if cells[at].strip()] if len(cells) == len(row) else []
-        )
+        if len(cells) != len(row):
+            return False
+        filled = [cells[at] for at in numeric if cells[at].strip()]
         return bool(filled) and all(map(_FIGURES.fullmatch, filled))
 
     if sum(map(is_row, split)) > 0.8 * len(split):

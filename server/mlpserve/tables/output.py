@@ -76,14 +76,15 @@ class Format:
     def chunk(self, table: Table, added: Sequence[pl.Series]) -> Chunk:
         """Any thread or machine may make a chunk; only writing them must be in order."""
         own = self._own_columns(table)
+        if self.kind != "parquet":
+            own = [*map(_plain, own)]
         if self.kind in _SEPARATORS:
             if table.separator is None:
-                own = [_inert(_flat(_plain(column))) for column in own]
+                own = [_inert(_flat(column)) for column in own]
             frame = pl.DataFrame(
                 dict(zip([*self.own, *self.added], [*own, *map(_inert, added)], strict=True))
             )
         else:
-            own = [*map(_plain, own)] if self.kind == "jsonl" else own
             frame = pl.DataFrame(dict(zip(self.header, [*own, *added], strict=True)))
         if self.kind == "parquet":
             return frame

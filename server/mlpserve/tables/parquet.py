@@ -60,10 +60,13 @@ def writing(
 
     # Floats seldom repeat, and trying a dictionary on them takes most of the time.
     repeating = [name for name, kind in schema.items() if not kind.is_float()]
-    for name, kind in schema.items():
-        _require_writable(name, kind)
-    arrow = pl.DataFrame(schema=schema).to_arrow().schema
-    writer = pq.ParquetWriter(file, arrow, use_dictionary=repeating)
+    try:
+        arrow = pl.DataFrame(schema=schema).to_arrow().schema
+        writer = pq.ParquetWriter(file, arrow, use_dictionary=repeating)
+    except pa.ArrowException:
+        for name, kind in schema.items():  # pyarrow does not always say which column it was
+            _require_writable(name, kind)
+        raise
     try:
         yield write
         if held:

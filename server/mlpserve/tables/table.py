@@ -62,9 +62,8 @@ class Table:
     other_sheets: tuple[str, ...] = ()  # of a workbook whose sheet the user did not name
     units: dict[str, str] = field(default_factory=dict)  # the only one that a column may carry
     silent: frozenset[str] = frozenset()  # columns that say nothing of the decimal mark
-    levels: frozenset[str] = (
-        frozenset()
-    )  # categories such as "Average", which label no row of totals
+    # Categories such as "Average", which label no row of totals.
+    levels: frozenset[str] = frozenset()
     # Each column's decimal mark and date order, once known. A file's pieces share this.
     spellings: dict[tuple[str, Literal["mark", "order"]], str] = field(default_factory=dict)
 

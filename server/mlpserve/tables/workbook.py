@@ -83,9 +83,9 @@ def _one_mark(table: Table, text: pl.Series, real: pl.Series) -> pl.Series:
     typed = text.filter(~real).drop_nulls()
     if not numbers.looks_numeric(typed).any():
         table.spellings[text.name, "mark"] = "."
-    elif (table.options.decimal or ("," if numbers.decimal_votes(typed)[","] else ".")) == ",":
-        return text.str.replace(".", ",", literal=True).zip_with(real, text)
-    return text
+        return text
+    mark = table.options.decimal or ("," if numbers.decimal_votes(typed)[","] else ".")
+    return text.str.replace(".", mark, literal=True).zip_with(real, text)
 
 
 def _precise(text: pl.Series, values: pl.Series) -> pl.Series:
