@@ -127,7 +127,7 @@ def _over_grpc(endpoint: Endpoint, name: str, version: str) -> tuple[Any, Any, A
             )
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
-                raise endpoint.unreachable(error.details()) from None
+                raise rpc.unanswered(endpoint, error) from None
             raise InvalidInput(f"{endpoint}: {error.code().name}: {error.details()}") from None
     return about, metadata, orjson.loads(metadata.get("interface", "null"))
 

@@ -121,8 +121,9 @@ def test_a_wrong_address_is_explained(server, foreign):
     for url in (server.rest, f"grpc://{server.grpc}"):
         with pytest.raises(InvalidInput, match='no model "numerc"'):
             target_of(url, "numerc")
-    with pytest.raises(MlpserveError, match="http:// goes with port 8000"):
-        target_of(f"http://{server.grpc}")
+    for url in (f"http://{server.grpc}", server.rest.replace("http", "grpc")):
+        with pytest.raises(MlpserveError, match="http:// goes with port 8000"):
+            target_of(url)
     with pytest.raises(InvalidInput, match="needs a URL such as grpc://"):
         script.dialect_for(target_of(server.rest, "numeric"), "stream")
     with pytest.raises(InvalidInput, match="no named features"):

@@ -92,6 +92,12 @@ def infer_request(model: str, version: str, inputs: Iterable[Input], id: str = "
     return request.SerializeToString()
 
 
+def unanswered(endpoint: Endpoint, error: Any) -> errors.MlpserveError:
+    if "http1.x server" in (error.details() or ""):  # gRPC's own words for the REST port
+        return endpoint.foreign()
+    return endpoint.unreachable(error.details())
+
+
 def _connect(library: Any, endpoint: Endpoint) -> tuple[Any, dict[Kind, Any]]:
     opened = channel(library, endpoint)
     return opened, {k: opened.unary_unary(f"/{SERVICE}/{name}") for k, name in _METHODS.items()}
@@ -138,9 +144,7 @@ def _failure(endpoint: Endpoint, error: Any) -> Exception:
         return failure(kind(error.details(), details))
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return endpoint.late()
-    if "http1.x server" in (error.details() or ""):  # gRPC's own words for the REST port
-        return endpoint.foreign()
     # A call that meets a server as it stops is cancelled.
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-        return failure(endpoint.unreachable(error.details()))
+        return failure(unanswered(endpoint, error))
     return _BY_CODE.get(code, errors.MlpserveError)(f"{endpoint}: {error.details()}")
