@@ -340,3 +340,27 @@ def test_evaluate_names_the_rows_that_swamp_its_scores(saved, models):
 
     assert notes(rows)[0].endswith('line 9, column "power": "-999".')
     assert not notes(rows[8:])
+
+
+def test_percentages_are_refused_where_training_may_have_held_fractions(saved, predict, tmp_path):
+    features = (Number(name="humidity", seen=(0, 1)), Number(name="load", seen=(0, 100)))
+    model = bundles.publish(tmp_path / "own", "damp", Schema(features=features)).path
+    with pytest.raises(InvalidInput, match=r'line 3, column "Humidity": "67\.6%" .* fractions'):
+        predict(saved("Humidity,load\n0,40\n67.6%,40\n"), model=model, keep_going=True)
+    output, _ = predict(saved("humidity,load\n0.5,40%\n"), model=model)
+    assert pl.read_csv(output)["prediction"].to_list() == [*bundles.linear(np.array([[0.5, 40]]))]
+
+
+def test_a_target_in_percent_is_not_compared_with_fractions(saved, tmp_path):
+    schema = Schema(features=(Number(name="x", seen=(0, 1)),), target="share")
+    predictor = Predictor(bundles.publish(tmp_path / "own", "share", schema))
+    with pytest.raises(InvalidInput, match=r'line 2, column "share": "50%" .* fractions'):
+        evaluate(predictor, saved("x,share\n0.5,50%\n"), ReadOptions())
+
+
+def test_a_file_has_one_unit_over_all_its_pieces(saved, predict):
+    source = saved(f"{HEADER}\n" + "1,9 m/s,1,2\n" * 3000 + "1,20 mph,1,2\n" * 9000)
+    output, _ = predict(source, keep_going=True)
+    errors = pl.read_csv(output, infer_schema=False)["error"]
+    assert errors[:3000].null_count() == 3000
+    assert {*errors[3000:]} == {'column "speed": "20 mph" is not a number in m/s'}

@@ -36,6 +36,7 @@ class Inputs:
     columns: tuple[str, ...]  # of the table that it was trained on, in order, if they are known
     units: dict[str, str]  # that its cells carried, such as kg
     options: ReadOptions
+    deciles: dict[str, tuple[float, ...]] = field(default_factory=dict)  # in training
 
     @classmethod
     def of(cls, bundle: Bundle, options: ReadOptions) -> "Inputs":
@@ -45,7 +46,7 @@ class Inputs:
         missing = (*options.missing, *map(str, data.get("missing", ())))
         options = options.model_copy(update={"missing": missing})
         columns, units = tuple(data.get("columns", ())), data.get("units", {})
-        return cls(bundle.manifest.model_schema, columns, units, options)
+        return cls(bundle.manifest.model_schema, columns, units, options, _deciles(bundle))
 
     def open(self, source: object) -> Source:
         schema = self.schema
@@ -57,6 +58,7 @@ class Inputs:
         numeric = [f.name for f in self.schema.features if isinstance(f, Number)]
         measured = {*map(fold, [*numeric, self.schema.target or ""])}
         table = table.silencing(name for name in table.names if fold(name) not in measured)
+        table = table.beside(self.deciles)
         return table.in_units(self.units) if self.units else table
 
     def _headed(self, table: Table) -> Table:
@@ -90,11 +92,20 @@ class Inputs:
         return ((f, found[f.name]) for f in self.schema.features if f.name in found)
 
     def settle(self, table: Table, also: Collection[str] = ()) -> None:
-        """Note each column's decimal mark or date order, as far as this piece shows them."""
+        """Note each column's decimal mark, unit or date order, as far as this piece shows them."""
         table = self.named(table)
         dated = {name: not isinstance(f, Number) for f, name in self.features(table)
                  if not isinstance(f, Category)}  # fmt: skip
         table.settle(dated | dict.fromkeys(table.find(also).values(), False))
+
+
+def _deciles(bundle: Bundle) -> dict[str, tuple[float, ...]]:
+    """The predictions stand for the target."""
+    profile, target = bundle.manifest.profile, bundle.manifest.model_schema.target
+    if profile is None:
+        return {}
+    histograms = profile.features | ({target: profile.prediction} if target else {})
+    return {name: histogram.edges for name, histogram in histograms.items()}
 
 
 @dataclass

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 # In lower case. Among categories only the first few mean missing: "None" and "-" are often levels.
 MISSING_TEXT = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
@@ -24,6 +26,7 @@ _AFFIXED = (
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _PARALLEL_ROWS = 500_000
 _VOTING_CELLS = 20_000
+_LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
 _OTHER = {".": ",", ",": "."}
 
 
@@ -84,6 +87,12 @@ def all_whole(text: pl.Series) -> bool:
 def undecided(text: pl.Series) -> pl.Series:
     """Which cells are like 25.461 or 25,461."""
     return bare(text)["digits"].str.contains(_EITHER).fill_null(value=False)
+
+
+def may_be_fractions(values: ArrayLike) -> bool:
+    """A workbook holds 12% as 0.12, where a text file's 12% is read as 12."""
+    sizes = np.abs(np.nan_to_num(values))
+    return bool(sizes.any() and np.median(sizes[sizes > 0]) <= _LARGEST_FRACTION)
 
 
 def parse(text: pl.Series, mark: str, unit: str | None) -> tuple[pl.Series, str | None]:

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mlpserve import headings
 from mlpserve.errors import InvalidInput, nearest, quote
@@ -23,7 +23,6 @@ _SAMPLE_ROWS = 200
 _LISTED_FAULTS = 5
 # With this many cells like "25,461" and none that says otherwise, the commas group thousands.
 _ENOUGH_THOUSANDS = 20
-_LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
 
 
 class Ambiguous(InvalidInput):
@@ -61,11 +60,13 @@ class Table:
     notes: tuple[str, ...] = ()
     other_sheets: tuple[str, ...] = ()  # of a workbook whose sheet the user did not name
     units: dict[str, str] = field(default_factory=dict)  # the only one that a column may carry
+    # By training's name for a column: its values there, or a few that stand for them.
+    trained: Mapping[str, ArrayLike] = field(default_factory=dict)
     silent: frozenset[str] = frozenset()  # columns that say nothing of the decimal mark
     # Categories such as "Average", which label no row of totals.
     levels: frozenset[str] = frozenset()
-    # Each column's decimal mark and date order, once known. A file's pieces share this.
-    spellings: dict[tuple[str, Literal["mark", "order"]], str] = field(default_factory=dict)
+    # Each column's decimal mark, unit and date order, once known. A file's pieces share this.
+    spellings: dict[tuple[str, Literal["mark", "unit", "order"]], str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -83,6 +84,9 @@ class Table:
 
     def in_units(self, units: Mapping[str, str]) -> Self:
         return replace(self, units={own: units[name] for name, own in self.find(units).items()})
+
+    def beside(self, trained: Mapping[str, ArrayLike]) -> Self:
+        return replace(self, trained=trained)
 
     def silencing(self, names: Iterable[str]) -> Self:
         """For columns where 1.6 or 1,3 is a category, or was not typed by anyone."""
@@ -135,9 +139,14 @@ class Table:
             parsed = column.cast(pl.Float64)
         else:
             column = self.text(name)
-            parsed, unit = numbers.parse(column, self.decimal_mark(name), self.units.get(name))
+            known = self.units.get(name) or self.spellings.get((name, "unit"))
+            parsed, unit = numbers.parse(column, self.decimal_mark(name), known)
+            if unit:
+                self.spellings[name, "unit"] = unit
         if self.units.get(name) == "%":
             self._refuse_fractions(name, parsed)
+        elif unit == "%":
+            self._refuse_percentages(name)
         array = parsed.to_numpy()
         markers = tuple(m for m in self._marker_numbers if np.isin(array, in_any_width([m])).any())
         if markers:
@@ -152,16 +161,27 @@ class Table:
         )
 
     def _refuse_fractions(self, name: str, parsed: pl.Series) -> None:
-        """A workbook holds 12% as 0.12, where a text file's 12% is read as 12."""
-        sizes = np.abs(np.nan_to_num(parsed.to_numpy()))
-        small = sizes.any() and np.median(sizes[sizes > 0]) <= _LARGEST_FRACTION
-        if small and not self.text(name).str.contains("%", literal=True).any():
-            row = int(np.flatnonzero(sizes)[0])
+        array = np.nan_to_num(parsed.to_numpy())
+        if numbers.may_be_fractions(array) and not len(self._percent_rows(name)):
+            row = int(np.flatnonzero(array)[0])
             raise InvalidInput(
                 f"{self.where(row, name)}: {self.cell(name, row)} could be a fraction or a "
                 "percentage; write the column with % signs, as in training, such as by saving "
                 "the sheet as CSV"
             )
+
+    def _refuse_percentages(self, name: str) -> None:
+        trained = {own: self.trained[theirs] for theirs, own in self.find(self.trained).items()}
+        rows = self._percent_rows(name)
+        if len(rows) and numbers.may_be_fractions(trained.get(name, ())):
+            raise InvalidInput(
+                f"{self.where(rows[0], name)}: {self.cell(name, rows[0])} is a percentage, where "
+                "training's numbers had no % and may have been fractions; write the column as in "
+                "training, such as 0.12 for a workbook's 12%"
+            )
+
+    def _percent_rows(self, name: str) -> pl.Series:
+        return self.text(name).str.contains("[%\uff05]").arg_true()
 
     def read_times(self, name: str) -> Values:
         column, offsets = self.frame[name], None
@@ -246,7 +266,7 @@ class Table:
         return replace(self, frame=self.frame.filter(kept), places=self.places[kept], broken=broken)
 
     def settle(self, dated: Mapping[str, bool]) -> None:
-        """Note the date order, or else the decimal mark, of each column whose cells show it."""
+        """Note the date order, or else the decimal mark and unit, where the cells show them."""
         for name, is_time in dated.items():
             with suppress(Ambiguous):
                 (self.read_times if is_time else self.read_numbers)(name)

@@ -147,3 +147,5 @@ def test_a_workbooks_fractions_are_not_taken_for_percentages(frame, tmp_path):
     with pytest.raises(InvalidInput, match=r'row 2, column "x": .* a fraction or a percentage'):
         whole(tmp_path / "t.csv", test_table=str(tmp_path / "t.xlsx"))
     assert len(whole(tmp_path / "t.csv", test_table=str(tmp_path / "t.csv")).test) == ROWS
+    with pytest.raises(InvalidInput, match=r'line 2, column "x": .* may have been fractions'):
+        whole(tmp_path / "t.xlsx", test_table=str(tmp_path / "t.csv"))

@@ -245,6 +245,7 @@ def _test_columns(
 ) -> tuple[list[Column], Indices]:
     """A separate test table's columns, read in the roles of `columns`, and its usable rows."""
     table = _read(source, recipe, tuple(training.names)).in_units(_units(columns))
+    table = table.beside({c.name: c.array for c in columns if c.role in ("number", "target")})
     found = [roles.read(table, table.require(c.name), c.role, c.levels) for c in columns]
     own = [*table.notes]
     rows = _usable_rows(table, found, None, recipe, own)
