@@ -117,11 +117,28 @@ def test_the_graph_is_the_blend_of_the_members_that_were_trained():
     np.testing.assert_allclose(rebuilt, np.tensordot(shares, stacked, 1), atol=2e-4)
 
 
+def test_straightening_changes_answers_only_beyond_the_rows():
+    random = np.random.default_rng(0)
+    x = np.linspace(0, 1, 200)[:, None]
+    signals, chosen = Signals(dataset_of(x, x[:, 0], [Number(name="a")]), x), size(200, 1, "fast")
+    inputs = np.asarray(signals(x))
+    members = Members(signals, inputs, chosen.design, [*chosen.styles.values()] * 2, 0)
+    weights = [np.float32(random.normal(0, 0.2, w.start.shape)) for w in members.weights]
+    moved = members.straightened(weights, np.array_split(inputs, 7))
+
+    def change(rows):
+        before, after = (members.forward(w, signals(rows)[None], None) for w in (weights, moved))
+        return np.abs(before - after).max()
+
+    assert change(x) < 1e-4
+    assert change(x + 1) > 1e-2
+
+
 def test_fifty_rows_of_a_line_are_followed_beyond_their_range(tmp_path):
     x = np.arange(-100.0, 100, 4)
     recipe = {"data": {"test_rows": [*range(40, 50)]}, "serving": {"intervals": False}}
     line = mlpserve.train(pl.DataFrame({"x": x, "y": x + 10}), "y", recipe=recipe, models=tmp_path)
-    assert line.metrics["test"]["mae"] < 4  # staying level would be 22
+    assert line.metrics["test"]["mae"] < 2  # staying level would be 22
     assert ask(line, {"x": 0}).lower is None
 
 

@@ -53,6 +53,9 @@ def train_ensemble(
     result = fit(members, inputs, target, with_copies * len(chosen.styles), plan, progress)
     require_finite(result, "try a recipe with a [network] of your own")
 
+    batches = np.array_split(inputs, -(-len(inputs) // plan.most_held))
+    result = replace(result, weights=members.straightened(result.weights, batches))
+
     held_rows = result.held_rows[: len(pairs)]
     held = np.concatenate(held_rows)
     by_style = np.concatenate(result.held_outputs).reshape(len(chosen.styles), len(held), 3)

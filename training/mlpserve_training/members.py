@@ -1,6 +1,6 @@
 """The default model's networks: stacked for training, then rebuilt as plain Keras layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -25,6 +25,7 @@ _LEVEL_RATE = 2.0
 _LEVEL_THRESHOLD = 0.25  # times that of a wave
 _LEAST_LEVELS_AT_ONCE = 12
 _REACH_RATE = 3.0
+_KINK_SHIFT = 2  # times a unit's range; the curves go on for one range beyond the rows
 
 
 class Signals:
@@ -103,10 +104,33 @@ class Members:
         ]
 
     def forward(self, weights: Sequence[Any], inputs: Any, seed: Any | None) -> Any:
-        values = self.curves.forward(weights[0], weights[1], inputs)
-        for kernel, bias in zip(weights[2:-2:2], weights[3:-2:2], strict=True):
-            values = tf.nn.relu(values @ kernel + bias)
-        return values @ weights[-2] + weights[-1]
+        return self._sums(weights, inputs)[-1]
+
+    def _sums(self, weights: Sequence[Any], inputs: Any) -> list[Any]:
+        """Each layer's values before its activation."""
+        sums = [self.curves.forward(weights[0], weights[1], inputs) @ weights[2] + weights[3]]
+        for kernel, bias in zip(weights[4::2], weights[5::2], strict=True):
+            sums.append(tf.nn.relu(sums[-1]) @ kernel + bias)
+        return sums
+
+    def straightened(self, weights: Sequence[Floats], batches: Iterable[Floats]) -> list[Floats]:
+        """Weights that answer these rows as before, with the kinks that no row reaches moved away.
+
+        Fitting pushes a kink that it has no use for just past the last row, where it bends a trend.
+        """
+        tensors = [*map(tf.constant, weights)]
+        ends = [
+            [(tf.reduce_min(sums, 1), tf.reduce_max(sums, 1)) for sums in layers[:-1]]
+            for layers in (self._sums(tensors, batch[None]) for batch in batches)
+        ]
+        moved = [np.array(weight) for weight in weights]
+        kernels, biases = moved[2::2], moved[3::2]
+        for at, layer in enumerate(map(np.array, zip(*ends, strict=True))):
+            low, high = layer.min(axis=(0, 1))[:, None], layer.max(axis=(0, 1))[:, None]
+            always_on, always_off = _KINK_SHIFT * (high - low) * [low > 0, high < 0]
+            biases[at] += always_on - always_off
+            biases[at + 1] -= always_on @ kernels[at + 1]
+        return moved
 
     def rebuild(self, weights: Sequence[Floats], shares: Matrix, signals: Any, head: Floats) -> Any:
         """The members' outputs, added up in `shares` and multiplied by `head`, as Keras layers.
