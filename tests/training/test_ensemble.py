@@ -124,7 +124,7 @@ def test_straightening_changes_answers_only_beyond_the_rows():
     inputs = np.asarray(signals(x))
     members = Members(signals, inputs, chosen.design, [*chosen.styles.values()] * 2, 0)
     weights = [np.float32(random.normal(0, 0.2, w.start.shape)) for w in members.weights]
-    moved = members.straightened(weights, np.array_split(inputs, 7))
+    moved = members.straightened(weights, np.array_split(inputs, 7), np.inf)
 
     def change(rows):
         before, after = (members.forward(w, signals(rows)[None], None) for w in (weights, moved))
@@ -132,6 +132,7 @@ def test_straightening_changes_answers_only_beyond_the_rows():
 
     assert change(x) < 1e-4
     assert change(x + 1) > 1e-2
+    assert members.straightened(weights, [inputs], time.monotonic() - 1) is weights
 
 
 def test_fifty_rows_of_a_line_are_followed_beyond_their_range(tmp_path):

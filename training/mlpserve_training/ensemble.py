@@ -54,7 +54,7 @@ def train_ensemble(
     require_finite(result, "try a recipe with a [network] of your own")
 
     batches = np.array_split(inputs, -(-len(inputs) // plan.most_held))
-    result = replace(result, weights=members.straightened(result.weights, batches))
+    result = replace(result, weights=members.straightened(result.weights, batches, deadline))
 
     held_rows = result.held_rows[: len(pairs)]
     held = np.concatenate(held_rows)

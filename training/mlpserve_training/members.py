@@ -1,5 +1,6 @@
 """The default model's networks: stacked for training, then rebuilt as plain Keras layers."""
 
+import time
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -113,16 +114,20 @@ class Members:
             sums.append(tf.nn.relu(sums[-1]) @ kernel + bias)
         return sums
 
-    def straightened(self, weights: Sequence[Floats], batches: Iterable[Floats]) -> list[Floats]:
+    def straightened(
+        self, weights: list[Floats], batches: Iterable[Floats], deadline: float
+    ) -> list[Floats]:
         """Weights that answer these rows as before, with the kinks that no row reaches moved away.
 
         Fitting pushes a kink that it has no use for just past the last row, where it bends a trend.
+        Nothing moves unless every row is seen by the deadline.
         """
-        tensors = [*map(tf.constant, weights)]
-        ends = [
-            [(tf.reduce_min(sums, 1), tf.reduce_max(sums, 1)) for sums in layers[:-1]]
-            for layers in (self._sums(tensors, batch[None]) for batch in batches)
-        ]
+        tensors, ends = [*map(tf.constant, weights)], []
+        for batch in batches:
+            if time.monotonic() > deadline:
+                return weights
+            hidden = self._sums(tensors, batch[None])[:-1]
+            ends.append([(tf.reduce_min(sums, 1), tf.reduce_max(sums, 1)) for sums in hidden])
         moved = [np.array(weight) for weight in weights]
         kernels, biases = moved[2::2], moved[3::2]
         for at, layer in enumerate(map(np.array, zip(*ends, strict=True))):
