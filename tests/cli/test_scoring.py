@@ -102,3 +102,10 @@ def test_evaluate(cli, folder):
     shown = cli("evaluate", "numeric:1", "in.csv", "--target", "angle", "--decimal", ",").stdout
     assert shown.startswith('numeric:1, "angle", 2 rows\n')
     assert "  MAE   49.75\n" in shown
+
+
+def test_an_ascii_locale_still_gets_its_scores(cli, folder):
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = cli("evaluate", "numeric:1", "in.csv", env=os.environ | plain)
+    assert done.returncode == 0, done.stderr
+    assert "R²" in done.stdout

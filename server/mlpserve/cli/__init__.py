@@ -1,6 +1,7 @@
 """The `mlpserve` command. Each subcommand is a module with a `command` function or Typer group."""
 
 import importlib
+import io
 import signal
 import sys
 from typing import Annotated
@@ -59,6 +60,8 @@ def build(names: list[str]) -> typer.Typer:
 def main() -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that staged and half-written files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, as JSON and CSV must be
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
         build(asked or [*COMMANDS])(prog_name="mlpserve")
