@@ -91,7 +91,7 @@ class Category(_Feature):
 
     def _fold(self, text: str) -> str | float:
         number = _as_number(text) if self.coded else None
-        return " ".join(text.split()).casefold() if number is None else number
+        return caseless(text) if number is None else number
 
     def encode(self, value: object) -> float:
         """The level's index, `UNSEEN`, or NaN for a marker. A wrong type raises ValueError."""
@@ -212,6 +212,10 @@ def _spelt(value: object) -> str:
     if isinstance(value, list | dict):
         return ""
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def caseless(text: str) -> str:
+    return " ".join(text.split()).casefold()
 
 
 def _as_number(text: str) -> float | None:

@@ -149,3 +149,24 @@ def test_a_workbooks_fractions_are_not_taken_for_percentages(frame, tmp_path):
     assert len(whole(tmp_path / "t.csv", test_table=str(tmp_path / "t.csv")).test) == ROWS
     with pytest.raises(InvalidInput, match=r'line 2, column "x": .* may have been fractions'):
         whole(tmp_path / "t.xlsx", test_table=str(tmp_path / "t.csv"))
+
+
+def test_a_word_in_another_letter_case_is_the_same_category(frame):
+    clean = frame.assign(site=["West end", "no", "yes"] * (ROWS // 3))
+    typed = clean.copy()
+    typed.loc[[0, 1, 3], "site"] = ["WEST END", "No", "West  End"]
+    found, expected = whole(typed), whole(clean)
+    assert found.schema == expected.schema
+    np.testing.assert_array_equal(found.train.features, expected.train.features)
+    assert found.decisions[-1].reason == '3 levels, with "No" read as "no" (and 2 more)'
+    served = to_rows(typed, Validator(found.schema)).matrix
+    np.testing.assert_array_equal(served, expected.train.features)
+    tested = prepare(clean, DataRecipe(target="y"), test=typed).test
+    np.testing.assert_array_equal(tested.features, served)
+
+
+@pytest.mark.parametrize("codes", [["AA", "Aa", "aa"], ["MW", "kWh", "mW"]])
+def test_codes_whose_case_may_matter_stay_apart_and_are_named(frame, codes):
+    found = whole(frame.assign(code=codes * (ROWS // 3)))
+    assert found.schema.features[-1].levels == tuple(codes)
+    assert f'"{codes[0]}" kept apart from' in found.decisions[-1].reason

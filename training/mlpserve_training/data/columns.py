@@ -8,11 +8,12 @@ import numpy as np
 
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.figures import counted
-from mlpserve.schema import CalendarPart, Matrix
+from mlpserve.schema import CalendarPart, Category, Matrix
 from mlpserve.tables import Table
 from mlpserve.tables.table import Ambiguous, Values
 from mlpserve.validator import Coded
 from mlpserve_training.data import kinds
+from mlpserve_training.data.levels import matched, unified
 from mlpserve_training.data_recipe import DataRecipe
 from mlpserve_training.dataset import Decision, Role
 
@@ -112,6 +113,10 @@ def read(table: Table, name: str, kind: Role, levels: tuple[str, ...] = ()) -> C
     coded = table.read_levels(name, keep={*levels, "NA"})
     if "NA" in coded.values and not ("NA" in levels or _abbreviations(coded)):
         coded = Coded([None if level == "NA" else level for level in coded.values], coded.codes)
+    if levels:
+        coded, remark = matched(coded, Category(name=name, levels=levels)), ""
+    else:
+        coded, remark = unified(coded)
     found = {level for level in coded.values if isinstance(level, str)}
     levels = (*levels, *sorted(found - set(levels)))
     index: dict[object, int] = {level: at for at, level in enumerate(levels)}
@@ -119,7 +124,7 @@ def read(table: Table, name: str, kind: Role, levels: tuple[str, ...] = ()) -> C
     values = Values(array[coded.codes], np.zeros(0, dtype=np.int64), "a number")
     gone = table.text(name).filter(np.isnan(values.array)).drop_nulls().str.strip_chars()
     markers = tuple(filter(None, gone.unique().sort()))
-    reason = counted(len(levels), "level")
+    reason = counted(len(levels), "level") + remark
     return Column(name, kind, reason, flag("drop", name), values, levels, markers)
 
 
