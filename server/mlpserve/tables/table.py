@@ -172,8 +172,9 @@ class Table:
 
     def _refuse_percentages(self, name: str) -> None:
         trained = {own: self.trained[theirs] for theirs, own in self.find(self.trained).items()}
-        rows = self._percent_rows(name)
-        if len(rows) and numbers.may_be_fractions(trained.get(name, ())):
+        if not numbers.may_be_fractions(trained.get(name, ())):
+            return
+        if len(rows := self._percent_rows(name)):
             raise InvalidInput(
                 f"{self.where(rows[0], name)}: {self.cell(name, rows[0])} is a percentage, where "
                 "training's numbers had no % and may have been fractions; write the column as in "
