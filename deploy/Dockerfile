@@ -29,7 +29,7 @@ CMD ["serve"]
 # CUDA and cuDNN come from pip, so the host needs only the driver and NVIDIA's container toolkit.
 FROM server AS gpu
 USER 0:0
-RUN pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"
+RUN pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]==1.32.*"
 USER 10001:10001
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from loadtests.peers.workload import graph as dense_graph
 from mlpserve.errors import DeviceFault, DeviceUnavailable
 from mlpserve.model import devices
-from mlpserve.model.binding import GPU_PIECE_ROWS, BoundEngine, bucket_for
+from mlpserve.model.binding import GPU_PIECE_ROWS, BoundEngine, bucket_for, rows_that_fit
 from mlpserve.model.engine import Engine
 from mlpserve.model.placement import Workload, choose, gpu_for
 from mlpserve.model.predictor import Predictor
@@ -80,6 +81,29 @@ def test_workers_spread_over_the_gpus_unless_one_is_named():
 
 def test_buckets():
     assert [*map(bucket_for, (1, 16, 17, 1024, 1025))] == [16, 16, 32, 1024, 2048]
+
+
+@pytest.mark.parametrize(("units", "memory_mb"), [(512, 32), (8192, 2048), (4096, 100)])
+def test_pieces_shrink_until_a_wide_model_fits_its_memory_cap(units, memory_mb):
+    rows = rows_that_fit(dense_graph((13, units, 1)), memory_mb)
+    hidden_bytes = 2 * 4 * units  # float32, before and after the activation
+    assert memory_mb * 2**20 / 5 < rows * hidden_bytes <= memory_mb * 2**20 / 2
+
+
+def test_a_narrow_model_gets_whole_pieces():
+    assert rows_that_fit(dense_graph((13, 64, 64, 1)), 2048) == GPU_PIECE_ROWS
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_missing_library_is_the_reason_and_stays_off_standard_output(monkeypatch, capfd):
+    if devices.CUDA in devices.ort.get_available_providers():
+        pytest.skip("this install has CUDA")
+    monkeypatch.setattr(devices.ort, "preload_dlls", lambda: print("Failed to load libcublas"))
+    devices._load_cuda_libraries.cache_clear()
+    with pytest.raises(DeviceUnavailable, match="CUDA libraries: Failed to load libcublas"):
+        devices.cuda_session(LOOKUP, 0, 64)
+    devices._load_cuda_libraries.cache_clear()
+    assert capfd.readouterr().out == ""
 
 
 def test_padding_and_reused_buffers_never_reach_an_answer():

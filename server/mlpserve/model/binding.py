@@ -1,5 +1,6 @@
 """The engine for a GPU: one thread, and buffers that are bound once for each size of batch."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 
@@ -18,6 +19,31 @@ _SMALLEST_BUCKET = 16
 def bucket_for(rows: int) -> int:
     """The power of two that a batch is padded to, so that the device sees few shapes."""
     return max(_SMALLEST_BUCKET, 1 << (rows - 1).bit_length())
+
+
+def rows_that_fit(graph: bytes, memory_mb: int) -> int:
+    """The largest bucket that is sure to run within this much GPU memory.
+
+    It counts every intermediate tensor as held at once, and leaves as much again for the smaller
+    buckets, whose blocks onnxruntime's pool keeps.
+    """
+    import onnx  # slow to import, and a CPU never needs it
+
+    model = onnx.load_model_from_string(graph)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    for value in model.graph.input:
+        if value.name not in weights and value.type.tensor_type.shape.dim:
+            value.type.tensor_type.shape.dim[0].dim_value = _SMALLEST_BUCKET
+    del model.graph.value_info[:]
+    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    tensors = [v.type.tensor_type for v in inferred.value_info if v.name not in weights]
+    held = sum(
+        math.prod(size.dim_value or _SMALLEST_BUCKET for size in tensor.shape.dim)
+        * (4 if tensor.elem_type == onnx.TensorProto.FLOAT else 8)
+        for tensor in tensors
+    )
+    rows = (memory_mb * 2**20 - len(graph)) * _SMALLEST_BUCKET // max(2 * held, 1)
+    return min(max(bucket_for(max(rows, 0) + 1) // 2, _SMALLEST_BUCKET), GPU_PIECE_ROWS)
 
 
 class _Bucket:
@@ -55,7 +81,6 @@ class BoundEngine(Engine):
     It works on any provider, which is how it is tested without a GPU.
     """
 
-    piece_rows = GPU_PIECE_ROWS
     on_gpu = True
 
     def __init__(
@@ -65,8 +90,9 @@ class BoundEngine(Engine):
         sample: Matrix,
         open_session: Callable[[bytes], ort.InferenceSession],
         gpu: int = 0,
+        piece_rows: int = GPU_PIECE_ROWS,
     ) -> None:
-        self._open_session, self._gpu = open_session, gpu
+        self._open_session, self._gpu, self.piece_rows = open_session, gpu, piece_rows
         self._buckets: dict[int, _Bucket] = {}
         super().__init__(graph, outputs, sample)
 

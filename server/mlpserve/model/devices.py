@@ -1,6 +1,9 @@
 """Opening an onnxruntime session that really runs where it says."""
 
 import ctypes
+import io
+import re
+from contextlib import redirect_stdout
 from functools import cache
 from importlib import metadata
 
@@ -11,8 +14,11 @@ from mlpserve.errors import DeviceUnavailable
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 GPU_INSTALL = (
-    'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
+    "pip uninstall -y onnxruntime onnxruntime-gpu && "
+    'pip install "onnxruntime-gpu[cuda,cudnn]==1.32.*"'
 )
+# The operators that hold a model's weights. Others, such as Shape and Scaler, may stay on the CPU.
+_HEAVY = re.compile("MatMul|Gemm|Conv|Einsum|Regressor|TreeEnsemble")
 
 # The variable set in `mlpserve/__init__.py` comes too late if the caller imported it first.
 ort.disable_telemetry_events()
@@ -44,10 +50,10 @@ def cpu_session(graph: bytes) -> ort.InferenceSession:
 
 
 def cuda_session(graph: bytes, index: int, memory_mb: int) -> ort.InferenceSession:
-    """A session with every node on the GPU. onnxruntime's quiet fall-backs are all turned off."""
-    ort.preload_dlls()
+    """A session whose layers all run on the GPU. It never falls back to the CPU as a whole."""
+    load_failure = _load_cuda_libraries()
     options = _options()
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     settings = {
         "device_id": index,
         "use_tf32": 0,  # it keeps 10 bits of each operand, so answers would differ from the CPU's
@@ -55,12 +61,29 @@ def cuda_session(graph: bytes, index: int, memory_mb: int) -> ort.InferenceSessi
         "arena_extend_strategy": "kSameAsRequested",
     }
     try:
-        session = ort.InferenceSession(graph, options, [(CUDA, settings)], enable_fallback=0)
+        session = ort.InferenceSession(graph, options, [(CUDA, settings), CPU], enable_fallback=0)
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise DeviceUnavailable(f"cuda:{index} cannot run the model: {error}") from None
     if session.get_providers()[0] != CUDA:
-        raise DeviceUnavailable("onnxruntime could not load its CUDA libraries")
+        cause = f": {load_failure}" if load_failure else ""
+        raise DeviceUnavailable(f"onnxruntime could not load its CUDA libraries{cause}")
+    if heavy := [*filter(_HEAVY.search, operators_on_cpu(session))]:
+        raise DeviceUnavailable(f"onnxruntime cannot run the model's {', '.join(heavy)} on CUDA")
     return session
+
+
+def operators_on_cpu(session: ort.InferenceSession) -> list[str]:
+    """The kinds of node that a `cuda_session` leaves to the CPU."""
+    parts = [part for part in session.get_provider_graph_assignment_info() if part.ep_name == CPU]
+    return sorted({node.op_type for part in parts for node in part.get_nodes()})
+
+
+@cache
+def _load_cuda_libraries() -> str:
+    """The first failure, if any. onnxruntime prints them to standard output, where results go."""
+    with redirect_stdout(io.StringIO()) as printed:
+        ort.preload_dlls()
+    return printed.getvalue().partition("\n")[0]
 
 
 def _options() -> ort.SessionOptions:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlpserve.errors import DeviceUnavailable, InvalidBundle, InvalidInput, ModelFault
 from mlpserve.model import devices, placement
-from mlpserve.model.binding import BoundEngine
+from mlpserve.model.binding import BoundEngine, rows_that_fit
 from mlpserve.model.bundle import GRAPH, Bundle
 from mlpserve.model.engine import Engine
 from mlpserve.model.placement import Device, Workload
@@ -76,8 +76,9 @@ class Predictor:
         devices.require_cuda()
         index = placement.gpu_for(request, load.worker, devices.gpu_count())
         session = partial(devices.cuda_session, index=index, memory_mb=load.gpu_memory_mb)
+        outputs, rows = self.bundle.manifest.outputs, rows_that_fit(graph, load.gpu_memory_mb)
         try:
-            gpu = BoundEngine(graph, self.bundle.manifest.outputs, self._check_rows, session, index)
+            gpu = BoundEngine(graph, outputs, self._check_rows, session, index, rows)
             self.check(gpu)
             timings = self.engine.measure(load.batch_rows), gpu.measure(load.batch_rows)
         except ModelFault as error:
