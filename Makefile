@@ -28,7 +28,7 @@ lock:
 
 # Runs in the caller's environment, which has onnxruntime-gpu: see docs/gpu.md.
 gpu-check:
-	$(PYTHON) -m loadtests.gpu_check $(ARGS)
+	$(PYTHON) -m loadtests.benchmarks.gpu_check $(ARGS)
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 import typer
 
 from mlpserve import cli
-from mlpserve.serving.metrics import FAMILIES
+from mlpserve.serving.monitoring.metrics import FAMILIES
 
 PAGE = Path(__file__).with_name("options.md")
 

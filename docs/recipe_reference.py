@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from mlpserve_training.recipe import Recipe
-from mlpserve_training.recipe_file import models_in
+from mlpserve_training.recipe.sections import Recipe
+from mlpserve_training.recipe.toml_file import models_in
 from mlpserve_training.search.space import Space
 
 PAGE = Path(__file__).with_name("recipes.md")

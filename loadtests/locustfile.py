@@ -13,8 +13,8 @@ from functools import cache
 import urllib3
 from locust import FastHttpUser, events, task
 
-from mlpserve.examples import example_rows
-from mlpserve.schema import Schema
+from mlpserve.features.examples import example_rows
+from mlpserve.features.schema import Schema
 
 KEY = os.environ.get("MLPSERVE_API_KEY")
 HEADERS = {"Authorization": f"Bearer {KEY}"} if KEY else {}

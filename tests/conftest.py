@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests import bundles
-from tests.servers import FRONTENDS, Server
+from tests.support import bundles
+from tests.support.servers import FRONTENDS, Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

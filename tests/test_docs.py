@@ -3,7 +3,7 @@ import runpy
 
 import pytest
 
-from tests.docs import ROOT
+from tests.support.docs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

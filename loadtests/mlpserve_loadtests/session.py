@@ -7,17 +7,19 @@ from typing import Protocol
 import uvloop
 
 from mlpserve.client.endpoint import Endpoint
-from mlpserve_loadtests import Dialect, script, sweep, thresholds
-from mlpserve_loadtests.checking import Checker
-from mlpserve_loadtests.crew import Crew
-from mlpserve_loadtests.loops import Load
-from mlpserve_loadtests.results import Result, Series, Step
+from mlpserve_loadtests import Dialect, sweep
+from mlpserve_loadtests.results import thresholds
+from mlpserve_loadtests.results.records import Result, Series, Step
+from mlpserve_loadtests.results.thresholds import Threshold
 from mlpserve_loadtests.target import Target, batching, discover
-from mlpserve_loadtests.thresholds import Threshold
+from mlpserve_loadtests.traffic import script
+from mlpserve_loadtests.traffic.checking import Checker
+from mlpserve_loadtests.traffic.loops import Load
+from mlpserve_loadtests.traffic.workers import Crew
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchRun:
     endpoints: Sequence[Endpoint]  # the server under test, and perhaps one to set it against
     model: str
     dialect: Dialect | None
@@ -36,7 +38,7 @@ class Watcher(Protocol):
     def finished(self, step: Step) -> None: ...
 
 
-def run(plan: Plan, watcher: Watcher) -> Result:
+def run(plan: BenchRun, watcher: Watcher) -> Result:
     with Crew(plan.processes) as crew:  # first, so that the workers start up meanwhile
         targets = [discover(endpoint, plan.model) for endpoint in plan.endpoints]
         dialects = [script.dialect_for(target, plan.dialect) for target in targets]
@@ -63,7 +65,7 @@ def run(plan: Plan, watcher: Watcher) -> Result:
 
 
 def _steps(
-    plan: Plan, target: Target, crew: Crew, watcher: Watcher
+    plan: BenchRun, target: Target, crew: Crew, watcher: Watcher
 ) -> tuple[list[Step], Step | None]:
     def measure(load: Load) -> Step:
         watcher.started(load)

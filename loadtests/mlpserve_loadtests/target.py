@@ -15,9 +15,10 @@ from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Transient
 from mlpserve.client.rest_blocking import Transport
 from mlpserve.errors import InvalidInput, MlpserveError, quote
-from mlpserve.schema import Category, Feature, Number, Schema
-from mlpserve.tensors import DTYPES
-from mlpserve_loadtests import wire
+from mlpserve.features.kinds import Category, Feature, Number
+from mlpserve.features.schema import Schema
+from mlpserve.protocol.tensors import DTYPES
+from mlpserve_loadtests.traffic import dialects
 from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
 
@@ -71,7 +72,7 @@ def discover(endpoint: Endpoint, model: str) -> Target:
         )
         schema = Schema(**interface["schema"]) if interface else _schema_of(name, slots)
         server = f"{about['name']} {about.get('version', '')}".strip()
-    except wire.MALFORMED:
+    except dialects.MALFORMED:
         raise MlpserveError(f"{endpoint} does not speak the Open Inference Protocol") from None
     return Target(endpoint, name, version, server, slots, schema, bool(interface))
 
@@ -88,7 +89,7 @@ def batching(endpoint: Endpoint, model: str) -> Batching | None:
 
 
 def _over_rest(endpoint: Endpoint, name: str, version: str) -> tuple[Any, Any, Any]:
-    path = wire.infer_path("json", name, version).removesuffix("/infer")
+    path = dialects.infer_path("json", name, version).removesuffix("/infer")
     metadata, about = (orjson.loads(_get(endpoint, route)) for route in (path, "/v2"))
     if about["name"] != "mlpserve":
         return about, metadata, None
@@ -104,7 +105,7 @@ def _get(endpoint: Endpoint, path: str) -> bytes:
         except Transient as failed:
             raise failed.error from None
     if reply.status != 200:
-        said = wire.error_text(reply.body)
+        said = dialects.error_text(reply.body)
         raise InvalidInput(f"{endpoint}{path} answered with status {reply.status}: {said}")
     return reply.body
 

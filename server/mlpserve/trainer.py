@@ -5,10 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mlpserve import extras
+from mlpserve.base import extras
 
 if TYPE_CHECKING:
-    from mlpserve_training.recipe import Preset
+    from mlpserve_training.recipe.sections import Preset
     from mlpserve_training.result import Trained
 
 
@@ -37,7 +37,7 @@ def train(
     loss diverges or the exports disagree. In either case nothing is published.
     """
     extras.require("train")
-    from mlpserve.model.store import Store
+    from mlpserve.bundles.store import Store
     from mlpserve_training.job import plan
 
     options = {"name": name, "seed": seed, "preset": preset, "time_limit": time_limit}

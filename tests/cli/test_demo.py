@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.docs import aimed_at, example
-from tests.servers import Server
+from tests.support.docs import aimed_at, example
+from tests.support.servers import Server
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")

@@ -6,9 +6,10 @@ from typer.testing import CliRunner
 
 from mlpserve.cli import build
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound
-from mlpserve.schema import Number, Schema
-from tests.bundles import MIXED, publish
-from tests.docs import example
+from mlpserve.features.kinds import Number
+from mlpserve.features.schema import Schema
+from tests.support.bundles import MIXED, publish
+from tests.support.docs import example
 
 
 @pytest.fixture

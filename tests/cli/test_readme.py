@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from mlpserve_training.demo import write_wind_table
-from tests.docs import aimed_at, example
-from tests.servers import Server
+from tests.support.docs import aimed_at, example
+from tests.support.servers import Server
 
 
 def test_your_own_table(tmp_path):

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import mlpserve
 from mlpserve.cli import build
-from tests import dialects
-from tests.servers import Server
+from tests.support import dialects
+from tests.support.servers import Server
 
 TARGETS = {
     "powerproduction.csv": "power",

@@ -17,8 +17,8 @@ import trustme
 from mlpserve import AsyncClient, Client, errors
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Transient
-from mlpserve.client.plan import Plan
-from tests.servers import Server, eventually
+from mlpserve.client.request_steps import RequestSteps
+from tests.support.servers import Server, eventually
 
 ROW = [[1, 1, 1]]
 KEY = "a-test-key"
@@ -190,7 +190,9 @@ def test_pieces_shrink_to_a_proxys_limit(open_client, proxy):
 
 
 def test_pauses_double_and_then_the_last_error_is_raised():
-    steps = Plan(Endpoint.of("http://localhost", None, None, None, None), 60, 3).server(None)
+    steps = RequestSteps(Endpoint.of("http://localhost", None, None, None, None), 60, 3).server(
+        None
+    )
     full = errors.Overloaded("the queue is full")
     for longest, asked in [(0.2, 0), (0.4, 0), (0.8, 1)]:
         assert next(steps)[0].kind == "server"

@@ -9,12 +9,13 @@ import pytest
 from onnx import helper
 
 import mlpserve
+from mlpserve.bundles import rollout
+from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidInput, ModelFault
-from mlpserve.model import rollout
-from mlpserve.model.store import Store
-from mlpserve.schema import Category, Number, Schema, Time
-from tests.bundles import MIXED, NUMERIC, graph_of, linear, publish
-from tests.servers import Server, eventually
+from mlpserve.features.kinds import Category, Number, Time
+from mlpserve.features.schema import Schema
+from tests.support.bundles import MIXED, NUMERIC, graph_of, linear, publish
+from tests.support.servers import Server, eventually
 
 A, B = Number(name="a"), Number(name="b")
 OTHERS = Schema(

@@ -12,7 +12,7 @@ import pytest
 
 import mlpserve
 from mlpserve.errors import InputWarning, InvalidInput, MlpserveError, ModelNotFound, Remark
-from tests.bundles import MIXED, linear
+from tests.support.bundles import MIXED, linear
 
 MATRIX = [[12.5, 1.25, -3.0], [1.0, None, 2.0]]
 DICTS = [dict(zip(("speed", "density", "angle"), row, strict=True)) for row in MATRIX]

@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
-from tests.docs import ROOT
-from tests.servers import Server
+from tests.support.docs import ROOT
+from tests.support.servers import Server
 
 INSTALLED = ROOT / ".venv-clients"
 

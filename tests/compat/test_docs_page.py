@@ -5,12 +5,13 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from mlpserve.model import rollout
-from mlpserve.model.store import Store
-from mlpserve.schema import Category, Number, Schema
-from tests.browser import chromium, visit  # noqa: F401
-from tests.bundles import MIXED, publish
-from tests.servers import Server, eventually
+from mlpserve.bundles import rollout
+from mlpserve.bundles.store import Store
+from mlpserve.features.kinds import Category, Number
+from mlpserve.features.schema import Schema
+from tests.support.browser import chromium, visit  # noqa: F401
+from tests.support.bundles import MIXED, publish
+from tests.support.servers import Server, eventually
 
 KEY = "a-test-key"
 MARKUP = '<img src="x" onerror="alert(1)"> ![a](x) **b**'

@@ -10,9 +10,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from mlpserve_proto import inference_pb2 as pb
-from tests.dialects import answer_of, channel_to, unary
-from tests.docs import ROOT
-from tests.servers import Server
+from tests.support.dialects import answer_of, channel_to, unary
+from tests.support.docs import ROOT
+from tests.support.servers import Server
 
 SERVICE = "inference.GRPCInferenceService"
 ERROR = 'row 0, feature "speed": -4 is below the limit 0'

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.docs import ROOT
+from tests.support.docs import ROOT
 
 ERROR = 'row 1, feature "speed": -4 is below the limit 0'
 WARNINGS = [{"row": 0, "feature": "speed", "message": "40 is above the training range 0 to 25"}]

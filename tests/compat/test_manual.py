@@ -9,14 +9,15 @@ import struct
 import pytest
 
 from mlpserve import errors
-from mlpserve.rest.statuses import STATUSES
-from mlpserve.rpc.status import CODES
-from mlpserve.schema import Category, Number, Schema
+from mlpserve.features.kinds import Category, Number
+from mlpserve.features.schema import Schema
+from mlpserve.protocol.grpc_status import CODES
+from mlpserve.protocol.http_status import STATUSES
 from mlpserve.serving.settings import Settings
 from mlpserve_training.demo import TURBINES, write_wind_table
-from tests.bundles import publish
-from tests.docs import ROOT, aimed_at, example, examples
-from tests.servers import Server
+from tests.support.bundles import publish
+from tests.support.docs import ROOT, aimed_at, example, examples
+from tests.support.servers import Server
 
 API, CLIENTS = "docs/api.md", "docs/clients.md"
 WIND = Schema(

@@ -12,8 +12,8 @@ import tritonclient.http
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
 import mlpserve
-from mlpserve.tensors import DTYPES
-from tests.bundles import linear
+from mlpserve.protocol.tensors import DTYPES
+from tests.support.bundles import linear
 
 ROWS = np.array([[12, 1, 3], [0, 2, 7]])
 ANSWER = [[23.0], [25.0]]

@@ -2,11 +2,12 @@ import json
 
 import pytest
 
-from mlpserve.schema import Category, Number, Schema
-from tests import bundles
-from tests.browser import chromium, visit  # noqa: F401
+from mlpserve.features.kinds import Category, Number
+from mlpserve.features.schema import Schema
 from tests.compat.conftest import installed, run  # noqa: F401
-from tests.servers import Server
+from tests.support import bundles
+from tests.support.browser import chromium, visit  # noqa: F401
+from tests.support.servers import Server
 
 KEY = "open sesame"
 # Each would end a quotation or start an instruction in HTML, a shell, Python or JSON.

@@ -6,11 +6,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from mlpserve.examples import example_rows
-from mlpserve.model import rollout
-from mlpserve.model.store import Store
-from tests import bundles
-from tests.servers import Server, eventually
+from mlpserve.bundles import rollout
+from mlpserve.bundles.store import Store
+from mlpserve.features.examples import example_rows
+from tests.support import bundles
+from tests.support.servers import Server, eventually
 
 # The page also refreshes when its tab comes back into view, which spares waiting for a poll.
 HURRY = "void setInterval(() => document.dispatchEvent(new Event('visibilitychange')), 150)"

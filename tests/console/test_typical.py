@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from mlpserve.model.bundle import Bundle
-from mlpserve.model.seal import seal
-from mlpserve.schema import Category, Number, Schema
+from mlpserve.bundles.bundle import Bundle
+from mlpserve.bundles.seal import seal
+from mlpserve.features.kinds import Category, Number
+from mlpserve.features.schema import Schema
 from mlpserve.serving.typical import typical_row
-from tests.bundles import linear_graph
+from tests.support.bundles import linear_graph
 
 
 def test_flags_counts_skew_offsets_limits_and_levels(tmp_path):

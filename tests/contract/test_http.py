@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.wire import Wire, post
+from tests.support.wire import Wire, post
 
 WAYS = {"fast": "/v1/models/numeric:predict", "ordinary": "/v1/models/numeric:predict?ordinary"}
 

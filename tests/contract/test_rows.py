@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.bundles import linear
-from tests.dialects import ALL, BY_NAME, JSON_ROWS
+from tests.support.bundles import linear
+from tests.support.dialects import ALL, BY_NAME, JSON_ROWS
 
 GOOD = {"speed": 12.5, "density": 1.25, "angle": -3.0}
 SITE = {"speed": 10.0, "site": "South", "at": "2026-01-01T06:30", "density": 1.5}

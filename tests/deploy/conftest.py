@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 import urllib3
 
-from tests import bundles
 from tests.deploy.tools import DEPLOY, services, settings_of, tool
-from tests.servers import Server, eventually
+from tests.support import bundles
+from tests.support.servers import Server, eventually
 
 
 def own_address(number):

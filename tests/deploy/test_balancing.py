@@ -2,12 +2,12 @@
 
 import json
 
-from tests import bundles
 from tests.deploy.tools import DEPLOY, output, tool
-from tests.dialects import answer_of, channel_to, infer_request, stream, unary
-from tests.servers import eventually
-from tests.traffic import Traffic
-from tests.wire import Wire, post
+from tests.support import bundles
+from tests.support.dialects import answer_of, channel_to, infer_request, stream, unary
+from tests.support.servers import eventually
+from tests.support.traffic import Traffic
+from tests.support.wire import Wire, post
 
 ROW = {"speed": 10, "density": 1, "angle": 0}
 ANSWER = 13

@@ -8,9 +8,9 @@ import typer
 from docker.utils.build import exclude_paths
 
 from mlpserve import cli
-from mlpserve.model.devices import GPU_INSTALL
+from mlpserve.inference.devices import GPU_INSTALL
 from tests.deploy.tools import DEPLOY, output, read_yaml, services, settings_of, tool
-from tests.docs import ROOT, example, examples
+from tests.support.docs import ROOT, example, examples
 
 SERVERS = ("server", "gpu", "replica-1", "replica-2")
 

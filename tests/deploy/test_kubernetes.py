@@ -10,8 +10,8 @@ import yaml
 
 from mlpserve.serving.settings import API_KEYS_VARIABLE, Settings
 from tests.deploy.tools import DEPLOY, installed, output, read_yaml, settings_of, tool
-from tests.docs import ROOT, example
-from tests.servers import Server
+from tests.support.docs import ROOT, example
+from tests.support.servers import Server
 
 OLDEST = "1.27"
 KINDS = {

@@ -9,11 +9,11 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from mlpserve.serving.drift import MIN_ROWS, THRESHOLD
+from mlpserve.serving.monitoring.drift import MIN_ROWS, THRESHOLD
 from mlpserve.serving.service import OUTCOMES
-from tests import bundles
 from tests.deploy.tools import DEPLOY, read_yaml, services
-from tests.servers import eventually
+from tests.support import bundles
+from tests.support.servers import eventually
 
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/mlpserve.json").read_text())
 (GROUP,) = read_yaml("prometheus/alerts.yml")["groups"]

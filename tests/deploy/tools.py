@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mlpserve.cli.serve import variable
+from mlpserve.cli.commands.serve import variable
 from mlpserve.serving.settings import API_KEYS_VARIABLE, Settings
-from tests.docs import ROOT
+from tests.support.docs import ROOT
 
 DEPLOY = ROOT / "deploy"
 

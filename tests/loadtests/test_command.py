@@ -14,8 +14,8 @@ import typer
 
 from mlpserve.cli import build
 from mlpserve.errors import InvalidInput
-from tests import bundles, docs
-from tests.servers import Server
+from tests.support import bundles, docs
+from tests.support.servers import Server
 
 PAGE = "docs/load-testing.md"
 

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlpserve.errors import InvalidInput
-from mlpserve_loadtests.checking import WRONG
-from mlpserve_loadtests.loops import Load
-from mlpserve_loadtests.results import PERCENTILES, Series, Step
+from mlpserve_loadtests.results.records import PERCENTILES, Series, Step
+from mlpserve_loadtests.results.thresholds import Threshold, failures
 from mlpserve_loadtests.sweep import next_rate
-from mlpserve_loadtests.tally import Tally
-from mlpserve_loadtests.thresholds import Threshold, failures
+from mlpserve_loadtests.traffic.checking import WRONG
+from mlpserve_loadtests.traffic.loops import Load
+from mlpserve_loadtests.traffic.tally import Tally
 
 
 def step_of(latency=0.01, lag=0.0, cpu=0.1, rate=None, good=100, errors=(), waited=0):

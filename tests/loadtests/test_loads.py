@@ -11,13 +11,13 @@ import uvloop
 
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.errors import InvalidInput
-from mlpserve_loadtests import script
-from mlpserve_loadtests.checking import WRONG, Checker
-from mlpserve_loadtests.crew import Crew
-from mlpserve_loadtests.loops import Load
-from mlpserve_loadtests.results import Step
+from mlpserve_loadtests.results.records import Step
 from mlpserve_loadtests.target import discover
-from tests.servers import Server
+from mlpserve_loadtests.traffic import script
+from mlpserve_loadtests.traffic.checking import WRONG, Checker
+from mlpserve_loadtests.traffic.loops import Load
+from mlpserve_loadtests.traffic.workers import Crew
+from tests.support.servers import Server
 
 LOAD = Load(concurrency=6, rate=None, warm_up=0, duration=0.15, timeout=20, channels=2)
 

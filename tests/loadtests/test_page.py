@@ -1,4 +1,4 @@
-from tests.browser import chromium, visit  # noqa: F401
+from tests.support.browser import chromium, visit  # noqa: F401
 
 
 def test_the_page_plots_latency_against_throughput(foreign, bench, visit, tmp_path):  # noqa: F811

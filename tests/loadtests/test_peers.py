@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from loadtests.peers import replies, report, tuning, workload
-from loadtests.peers.cells import CELLS, LAUNCH, PEERS, Cell
-from loadtests.peers.comparing import comparisons
-from loadtests.peers.fleet import Failed
-from tests import docs
+from loadtests.benchmarks.peers import replies, report, tuning, workload
+from loadtests.benchmarks.peers.cells import CELLS, LAUNCH, PEERS, Cell
+from loadtests.benchmarks.peers.comparing import comparisons
+from loadtests.benchmarks.peers.fleet import Failed
+from tests.support import docs
 
 needs_tools = pytest.mark.skipif(
     not (shutil.which("wrk") and shutil.which("h2load")) or len(os.sched_getaffinity(0)) < 2,
@@ -50,7 +50,7 @@ def test_doubtful_figures_are_marked():
 
 
 def test_every_peer_is_tuned_for_every_load_that_it_takes():
-    stored = json.loads((docs.ROOT / "loadtests/peers/settings.json").read_text())
+    stored = json.loads((docs.ROOT / "loadtests/benchmarks/peers/settings.json").read_text())
     for cell in CELLS:
         for peer in set(cell.servers) & set(PEERS):
             if cell.name != LAUNCH and tuning.knobs(peer, cell):
@@ -75,7 +75,15 @@ def test_a_server_that_answers_wrongly_gets_no_figure(foreign, tmp_path):
 
 @needs_tools
 def test_a_real_run(tmp_path):
-    command = [sys.executable, "-m", "loadtests.peers", "--cache", tmp_path, "--out", tmp_path]
+    command = [
+        sys.executable,
+        "-m",
+        "loadtests.benchmarks.peers",
+        "--cache",
+        tmp_path,
+        "--out",
+        tmp_path,
+    ]
     command += ["--cells", "named-small-64", "grpc-stream", "--servers", "mlpserve"]
     command += ["--seconds", "0.2", "--repeats", "1"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=docs.ROOT)
@@ -88,7 +96,7 @@ def test_a_real_run(tmp_path):
 
 @needs_tools
 def test_the_growth_script_runs(tmp_path):
-    command = [sys.executable, "-m", "loadtests.peers.growth", "--cache", tmp_path]
+    command = [sys.executable, "-m", "loadtests.benchmarks.peers.growth", "--cache", tmp_path]
     command += ["--cases", "warnings", "--seconds", "0.1", "--repeats", "1"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=docs.ROOT)
     assert done.returncode == 0, done.stderr

@@ -8,8 +8,8 @@ import pytest
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.errors import InvalidInput, MlpserveError
 from mlpserve.tables import ReadOptions
-from mlpserve_loadtests import replay, script
 from mlpserve_loadtests.target import discover
+from mlpserve_loadtests.traffic import replay, script
 
 ROWS = [[1.5, "North", "2026-03-31T14:00:00", None], [20.0, None, "2026-04-13T00:00:00", None]]
 

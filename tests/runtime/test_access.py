@@ -9,9 +9,9 @@ import urllib3
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from mlpserve_proto import inference_pb2 as pb
-from tests.dialects import ALL, SERVICE, channel_to, infer_request, unary
 from tests.runtime.memory import flat_memory
-from tests.servers import Server
+from tests.support.dialects import ALL, SERVICE, channel_to, infer_request, unary
+from tests.support.servers import Server
 
 ROW = {"speed": 1, "density": 1, "angle": 0}
 

@@ -17,10 +17,10 @@ import pytest
 
 from mlpserve.serving.settings import Settings
 from mlpserve_proto import inference_pb2 as pb
-from tests.dialects import ALL, SERVICE, answer_of, channel_to, infer_request, stream, unary
 from tests.runtime.memory import flat_memory
-from tests.servers import Server, eventually
-from tests.wire import Wire, post
+from tests.support.dialects import ALL, SERVICE, answer_of, channel_to, infer_request, stream, unary
+from tests.support.servers import Server, eventually
+from tests.support.wire import Wire, post
 
 PREDICT = "/v1/models/numeric:predict"
 WAYS = pytest.mark.parametrize("path", [PREDICT, f"{PREDICT}?ordinary"], ids=["fast", "ordinary"])

@@ -11,12 +11,12 @@ import pytest
 
 from mlpserve.errors import Overloaded
 from mlpserve.rpc.predictions import Predictions
-from mlpserve.serving.access import Keys
+from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.service import Service
 from mlpserve.serving.settings import Settings
 from mlpserve_proto import inference_pb2 as pb
-from tests.dialects import channel_to, unary
-from tests.servers import Server
+from tests.support.dialects import channel_to, unary
+from tests.support.servers import Server
 
 ROWS = 100_000
 BAD = np.full((ROWS, 3), -1.0).tobytes()  # 2.4 MB, below the limit of "speed"

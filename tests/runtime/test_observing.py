@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from mlpserve.examples import example_rows
-from tests.bundles import MIXED
-from tests.dialects import ALL
-from tests.servers import Server, eventually
+from mlpserve.features.examples import example_rows
+from tests.support.bundles import MIXED
+from tests.support.dialects import ALL
+from tests.support.servers import Server, eventually
 
 ROW = {"speed": 1, "density": 1, "angle": 0}
 

@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 from mlpserve_proto import inference_pb2 as pb
-from tests.bundles import publish
-from tests.dialects import ALL, channel_to, infer_request, stream, unary
-from tests.servers import Server, eventually
-from tests.traffic import Traffic
-from tests.wire import Wire, post
+from tests.support.bundles import publish
+from tests.support.dialects import ALL, channel_to, infer_request, stream, unary
+from tests.support.servers import Server, eventually
+from tests.support.traffic import Traffic
+from tests.support.wire import Wire, post
 
 ROW = {"speed": 1, "density": 1, "angle": 0}
 REQUEST = post("/v1/models/wind:predict", b'{"instances": [[1, 1, 0]]}')
@@ -47,7 +47,7 @@ def test_the_server_never_loads_tensorflow_or_polars(server):
     assert "polars" not in libraries
 
 
-@pytest.mark.parametrize("module", ["mlpserve.model.engine", "mlpserve.runtime.worker"])
+@pytest.mark.parametrize("module", ["mlpserve.inference.engine", "mlpserve.runtime.worker"])
 def test_telemetry_is_off_before_onnxruntime_loads(module):
     code = (
         "import os, sys\n"

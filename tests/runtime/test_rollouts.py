@@ -7,11 +7,11 @@ import time
 import psutil
 import pytest
 
-from mlpserve.model import rollout
-from mlpserve.model.store import Live, Store
-from tests.bundles import publish
-from tests.servers import Server, eventually
-from tests.traffic import Traffic
+from mlpserve.bundles import rollout
+from mlpserve.bundles.store import Live, Store
+from tests.support.bundles import publish
+from tests.support.servers import Server, eventually
+from tests.support.traffic import Traffic
 
 ROW = [[1, 1, 0]]
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.ray_cluster import RayCluster
+from tests.support.ray_cluster import RayCluster
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 from mlpserve.cli import build
 from mlpserve.errors import InvalidInput
-from mlpserve.schema import Category, Number, Schema
-from tests import bundles, docs
+from mlpserve.features.kinds import Category, Number
+from mlpserve.features.schema import Schema
+from tests.support import bundles, docs
 
 WIND = Schema(
     features=(

@@ -10,14 +10,15 @@ import polars as pl
 import pytest
 from onnx import helper
 
+from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidInput
-from mlpserve.model.predictor import Predictor
-from mlpserve.model.store import Store
-from mlpserve.schema import Category, Number, Schema, Time
+from mlpserve.features.kinds import Category, Number, Time
+from mlpserve.features.schema import Schema
+from mlpserve.inference.predictor import Predictor
 from mlpserve.scoring.evaluation import evaluate
 from mlpserve.scoring.files import predict_files
 from mlpserve.tables import ReadOptions, read_table
-from tests import bundles
+from tests.support import bundles
 
 HEADER = "id,speed,density,angle"
 CLEAN = f"{HEADER}\n007,1.50,1,2\n008,3,,-1\n"

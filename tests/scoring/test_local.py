@@ -10,8 +10,9 @@ import pytest
 
 import mlpserve
 from mlpserve.errors import InputWarning, InvalidInput, ModelNotFound
-from mlpserve.schema import Number, Schema
-from tests import bundles
+from mlpserve.features.kinds import Number
+from mlpserve.features.schema import Schema
+from tests.support import bundles
 
 COLUMNS = {"angle": [2, -1], "speed": [1.5, 3.0], "density": [1.0, None]}
 MATRIX = [[1.5, 1, 2], [3, None, -1]]

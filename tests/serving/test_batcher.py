@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from mlpserve.errors import DeadlineExceeded, ModelFault, Overloaded
-from mlpserve.model.predictor import Predictor
-from mlpserve.schema import Number, Schema
+from mlpserve.features.kinds import Number
+from mlpserve.features.schema import Schema
+from mlpserve.inference.predictor import Predictor
 from mlpserve.serving.batcher import Abandoned, Batcher
-from mlpserve.serving.metrics import Metrics
+from mlpserve.serving.monitoring.metrics import Metrics
 from mlpserve.serving.settings import Settings
-from tests.bundles import graph_of, publish
+from tests.support.bundles import graph_of, publish
 
 SCHEMA = Schema(features=(Number(name="x", seen=(1, 1000)),))
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from mlpserve.model.profile import Histogram
-from mlpserve.schema import Category
-from mlpserve.serving.drift import MIN_ROWS, THRESHOLD, stability_index
+from mlpserve.bundles.profile import Histogram
+from mlpserve.features.kinds import Category
+from mlpserve.serving.monitoring.drift import MIN_ROWS, THRESHOLD, stability_index
 
 MANY = Category(name="town", levels=tuple(f"town {i}" for i in range(500)))
 SOURCES = {

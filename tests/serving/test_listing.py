@@ -1,7 +1,7 @@
 import pytest
 
-from mlpserve.model.store import Live
-from mlpserve.serving.listing import Listing, choose_live, remember
+from mlpserve.bundles.store import Live
+from mlpserve.serving.versions.listing import Listing, choose_live, remember
 
 VERSIONS = dict.fromkeys([1, 2, 3, 4], 0.0)
 THIRD = Live(version=3, previous=(1,))

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from mlpserve.serving import repository
-from mlpserve.serving.metrics import Metrics
+from mlpserve.serving.monitoring.metrics import Metrics
 from mlpserve.serving.settings import Settings
-from tests.bundles import publish
+from mlpserve.serving.versions import repository
+from tests.support.bundles import publish
 
 
 @pytest.mark.parametrize(("code", "passes"), [(errno.EIO, True), (errno.ENOENT, False)])

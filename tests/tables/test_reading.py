@@ -311,6 +311,6 @@ def test_pieces_of_any_size_give_the_same_rows(tmp_path_factory, notes, size):
     frame = pl.DataFrame({"note": notes * 400}).with_row_index("n").cast(pl.String)
     frame.write_csv(path := tmp_path_factory.getbasetemp() / "pieces.csv")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mlpserve.tables.delimited._SHORT_BLOCK", 0)
+        patch.setattr("mlpserve.tables.formats.delimited._SHORT_BLOCK", 0)
         pieces = Source(path, ReadOptions(separator=","), ["n"]).pieces(size * 20 + 500)
         assert pl.concat(piece.read().frame for piece in pieces).equals(frame)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from mlpserve.schema import Number, Schema
-from mlpserve_training.dataset import Dataset, Decision, Part
+from mlpserve.features.kinds import Number
+from mlpserve.features.schema import Schema
+from mlpserve_training.data.dataset import Dataset, Decision, Part
 
 
 def dataset_of(x, y, features=None, *, test=0.25, split="random", target="y", **fields):

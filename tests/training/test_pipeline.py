@@ -12,12 +12,12 @@ import pytest
 import urllib3
 
 import mlpserve
+from mlpserve.bundles.bundle import Bundle
+from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidInput, TrainingFailed
-from mlpserve.model.bundle import Bundle
-from mlpserve.model.predictor import Predictor
-from mlpserve.model.store import Store
-from mlpserve_training import export
-from tests.servers import Server
+from mlpserve.inference.predictor import Predictor
+from mlpserve_training.export import model_files
+from tests.support.servers import Server
 
 ROOT = Path(__file__).parents[2]
 OFFSET = 1e9
@@ -162,7 +162,7 @@ def test_an_export_that_answers_differently_publishes_nothing(awkward, tmp_path,
         tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
         return model
 
-    monkeypatch.setattr(export, "simplify", spoil)
+    monkeypatch.setattr(model_files, "simplify", spoil)
     with pytest.raises(TrainingFailed, match="the ONNX graph answers"):
         mlpserve.train(awkward, "y", recipe=QUICK, models=tmp_path)
     assert not [*tmp_path.iterdir()]

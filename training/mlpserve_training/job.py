@@ -5,25 +5,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mlpserve.bundles.store import check_name
 from mlpserve.errors import InvalidInput, nearest, quote
-from mlpserve.model.store import check_name
-from mlpserve.schema import UNSEEN, Category, Feature, Number, Schema, Time
+from mlpserve.features.encoded import UNSEEN
+from mlpserve.features.kinds import Category, Feature, Number, Time
+from mlpserve.features.schema import Schema
 from mlpserve_training.data import prepare
-from mlpserve_training.data_recipe import ORDERINGS, Condition, DataRecipe
-from mlpserve_training.dataset import Dataset
-from mlpserve_training.overrides import RecipeSource, gather_keys, paths_of
-from mlpserve_training.recipe import Recipe, Serving
-from mlpserve_training.recipe_file import validate
+from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.recipe.data_section import ORDERINGS, Condition, DataRecipe
+from mlpserve_training.recipe.overrides import RecipeSource, gather_keys, paths_of
+from mlpserve_training.recipe.sections import Recipe, Serving
+from mlpserve_training.recipe.toml_file import validate
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     name: str
     recipe: Recipe  # resolved
     dataset: Dataset
 
 
-def plan(table: Any, recipe: RecipeSource = None, test: Any = None, **options: Any) -> Job:
+def plan(table: Any, recipe: RecipeSource = None, test: Any = None, **options: Any) -> TrainingJob:
     """Read and check everything. `table` and `test` are paths or frames. Raises `InvalidInput`."""
     keys, origin = gather_keys(recipe, options | paths_of(table, test))
     if "search" in keys:
@@ -31,7 +33,7 @@ def plan(table: Any, recipe: RecipeSource = None, test: Any = None, **options: A
     return plan_recipe(validate(Recipe, keys, origin), table, test)
 
 
-def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Job:
+def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> TrainingJob:
     if table is None and recipe.data.table is None:
         raise InvalidInput("name the table to train on, or give a recipe whose [data] has one")
     name = check_name(_default_name(recipe.data) if recipe.name is None else recipe.name)
@@ -51,7 +53,7 @@ def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Job:
     resolved: dict[str, Any] = {"name": name, "data": dataset.recipe.model_copy(update=absolute)}
     if recipe.network is None:
         resolved["preset"] = recipe.preset or "default"
-    return Job(name, recipe.model_copy(update=resolved), dataset)
+    return TrainingJob(name, recipe.model_copy(update=resolved), dataset)
 
 
 def _default_name(data: DataRecipe) -> str:

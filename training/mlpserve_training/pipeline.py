@@ -9,33 +9,34 @@ from typing import Any
 
 import numpy as np
 
+from mlpserve.bundles import inventory, rollout
+from mlpserve.bundles.bundle import KERAS, RECIPE, REPORT, Bundle
+from mlpserve.bundles.seal import seal
+from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidBundle, InvalidInput
-from mlpserve.model import inventory, rollout
-from mlpserve.model.bundle import KERAS, RECIPE, REPORT, Bundle
-from mlpserve.model.seal import seal
-from mlpserve.model.store import Store
-from mlpserve.schema import Matrix
+from mlpserve.features.encoded import Matrix
 from mlpserve.scoring.scores import scores
 from mlpserve_training.backend import keras, tf
-from mlpserve_training.baselines import Baseline, fit_baselines, sample, verdict
-from mlpserve_training.dataset import Dataset
-from mlpserve_training.ensemble import train_ensemble
-from mlpserve_training.export import export
-from mlpserve_training.fitted import Fitted
-from mlpserve_training.job import Job
-from mlpserve_training.loop import Progress
-from mlpserve_training.recipe_file import to_toml
-from mlpserve_training.report import Findings, measures, write_report
+from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.evaluation import measures
+from mlpserve_training.evaluation.baselines import Baseline, fit_baselines, sample, verdict
+from mlpserve_training.export.model_files import export
+from mlpserve_training.fitting.ensemble import train_ensemble
+from mlpserve_training.fitting.fitted import Fitted
+from mlpserve_training.fitting.loop import Progress
+from mlpserve_training.fitting.single_network import train_network
+from mlpserve_training.job import TrainingJob
+from mlpserve_training.recipe.toml_file import to_toml
+from mlpserve_training.report import Findings, write_report
 from mlpserve_training.report.intervals import shortfall
 from mlpserve_training.result import Trained
-from mlpserve_training.single import train_network
 
 _SCORED_TRAINING_ROWS = 200_000
 
 Predict = Callable[[Matrix], Matrix]  # an encoded matrix to `[outputs, rows]`
 
 
-def fit_model(job: Job, progress: Progress | None = None) -> Fitted:
+def fit_model(job: TrainingJob, progress: Progress | None = None) -> Fitted:
     recipe = job.recipe
     deadline = time.monotonic() + (recipe.time_limit or math.inf)
     if recipe.network is None:
@@ -43,7 +44,9 @@ def fit_model(job: Job, progress: Progress | None = None) -> Fitted:
     return train_network(job.dataset, recipe, recipe.network, deadline, progress)
 
 
-def run(job: Job, store: Store, promote: bool = False, progress: Progress | None = None) -> Trained:
+def run(
+    job: TrainingJob, store: Store, promote: bool = False, progress: Progress | None = None
+) -> Trained:
     """Train and publish. If anything fails or is interrupted, nothing is published."""
     dataset, recipe, schema = job.dataset, job.recipe, job.dataset.schema
     with store.stage(job.name) as folder:
@@ -114,7 +117,7 @@ def _write_model(folder: Path, fitted: Fitted, dataset: Dataset) -> Predict:
 
 
 def _score(
-    job: Job, fitted: Fitted, predict: Predict
+    job: TrainingJob, fitted: Fitted, predict: Predict
 ) -> tuple[dict[str, dict[str, float | None]], tuple[Baseline, ...]]:
     """The model's scores by part, and the baselines' on the same test or validation rows."""
     dataset, train, test = job.dataset, job.dataset.train, job.dataset.test
@@ -138,7 +141,7 @@ def _score(
     return scored, fit_baselines(dataset, train, test, job.recipe.seed)
 
 
-def _coverage(job: Job, predict: Predict) -> tuple[dict[str, float | None], str | None]:
+def _coverage(job: TrainingJob, predict: Predict) -> tuple[dict[str, float | None], str | None]:
     """The intervals' aim, their coverage and mean width on the test rows, and any caution."""
     test, aim = job.dataset.test, job.recipe.serving.coverage
     if not len(test):
@@ -147,7 +150,7 @@ def _coverage(job: Job, predict: Predict) -> tuple[dict[str, float | None], str 
     return {"nominal": aim, "coverage": found.share, "width": found.width}, shortfall(found, aim)
 
 
-def _provenance(job: Job, fitted: Fitted, seconds: float) -> dict[str, Any]:
+def _provenance(job: TrainingJob, fitted: Fitted, seconds: float) -> dict[str, Any]:
     dataset, table = job.dataset, job.recipe.data.table
     return {
         "table": table and Path(table).name,

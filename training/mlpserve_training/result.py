@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlpserve.schema import Feature
+from mlpserve.features.kinds import Feature
 
 
 @dataclass(frozen=True)

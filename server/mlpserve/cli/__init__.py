@@ -49,7 +49,7 @@ def build(names: list[str]) -> typer.Typer:
         rich_markup_mode="markdown",
     )
     for name in names:
-        command = importlib.import_module(f"mlpserve.cli.{COMMANDS[name]}").command
+        command = importlib.import_module(f"mlpserve.cli.commands.{COMMANDS[name]}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
@@ -66,7 +66,7 @@ def main() -> None:
     try:
         build(asked or [*COMMANDS])(prog_name="mlpserve")
     except errors.MlpserveError as error:
-        from mlpserve.cli.terminal import say
+        from mlpserve.cli.display.terminal import say
 
         say(*f"error: {error}".split("\n"), stderr=True)
         sys.exit(1 if isinstance(error, _FAILURES) else 2)

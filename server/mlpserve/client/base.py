@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from mlpserve.client.endpoint import Endpoint, File
 from mlpserve.client.messages import Carrier
-from mlpserve.client.plan import Plan
+from mlpserve.client.request_steps import RequestSteps
 
 
 class BaseClient(ABC):
@@ -20,7 +20,7 @@ class BaseClient(ABC):
         tls_key: File | None = None,
     ) -> None:
         self._endpoint = endpoint = Endpoint.of(url, api_key, tls_ca, tls_cert, tls_key)
-        self._plan, self._closed = Plan(endpoint, timeout, retries), False
+        self._plan, self._closed = RequestSteps(endpoint, timeout, retries), False
         self._transport = self._open(endpoint)
 
     def __repr__(self) -> str:

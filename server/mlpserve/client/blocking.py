@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mlpserve.client.base import BaseClient
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Carrier, ModelMetadata, Transient
-from mlpserve.client.plan import Steps, Version, advance
+from mlpserve.client.request_steps import Steps, Version, advance
 from mlpserve.errors import MlpserveError
 from mlpserve.prediction import Prediction
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from mlpserve.client.messages import Input
-from mlpserve.schema import UNSEEN, Category, Matrix, Number, Schema, Time
+from mlpserve.features.encoded import UNSEEN, Matrix
+from mlpserve.features.kinds import Category, Number, Time
+from mlpserve.features.schema import Schema
+from mlpserve.features.validator import Validator
+from mlpserve.protocol.tensors import MATRIX, pack_text
 from mlpserve.scoring.frames import to_rows
-from mlpserve.tensors import MATRIX, pack_text
-from mlpserve.validator import Validator
 
 _TIME = np.dtype([("length", "<u4"), ("text", "S26")])  # 2026-03-31T14:00:00.000000
 _ENVELOPE_BYTES = 512  # of a request around its inputs, at most

@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 
 from mlpserve.errors import MlpserveError, Overloaded, Remark, Unavailable
+from mlpserve.features.schema import Schema
 from mlpserve.prediction import Prediction
-from mlpserve.schema import Schema
 
 Kind = Literal["infer", "server", "ready", "model_ready", "interface", "index"]
 # What reading a reply raises when something other than mlpserve wrote it.

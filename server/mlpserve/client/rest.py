@@ -8,7 +8,7 @@ import orjson
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import UNREADABLE, Ask, Input, Kind, failure, prediction, remarks
 from mlpserve.errors import MlpserveError, ModelFault, Unavailable
-from mlpserve.rest.statuses import STATUSES
+from mlpserve.protocol.http_status import STATUSES
 
 _LENGTH = "inference-header-content-length"
 _ROUTES: dict[Kind, tuple[str, str]] = {

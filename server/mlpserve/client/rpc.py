@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from mlpserve import errors
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import UNREADABLE, Ask, Input, Kind, failure, prediction, remarks
-from mlpserve.rpc.status import CODES, DETAILS_KEY, ERROR_KEY
+from mlpserve.protocol.grpc_status import CODES, DETAILS_KEY, ERROR_KEY
 from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
 

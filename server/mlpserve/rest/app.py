@@ -11,14 +11,15 @@ from fastapi.responses import FileResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from mlpserve.bundles.bundle import REPORT
 from mlpserve.errors import InvalidBundle, InvalidInput, MlpserveError, ModelNotFound, Unavailable
-from mlpserve.model.bundle import REPORT
 from mlpserve.rest import openapi, tfserving
 from mlpserve.rest.messages import error_reply
-from mlpserve.serving import describe, exposition
-from mlpserve.serving.repository import Served
+from mlpserve.serving import describe
+from mlpserve.serving.monitoring import exposition
 from mlpserve.serving.service import Service
 from mlpserve.serving.typical import typical_row
+from mlpserve.serving.versions.repository import Served
 
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox"
 _DOCS_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:"

@@ -7,10 +7,10 @@ import orjson
 
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.prediction import OUTPUTS, Prediction
+from mlpserve.protocol.tensors import Tensor, nan_to_null, read_parameters, select_outputs, to_rows
 from mlpserve.rest.messages import JSON, Reply, parse
-from mlpserve.serving.repository import Served
 from mlpserve.serving.service import Decoded
-from mlpserve.tensors import Tensor, nan_to_null, read_parameters, select_outputs, to_rows
+from mlpserve.serving.versions.repository import Served
 
 LENGTH_HEADER = b"inference-header-content-length"
 

@@ -7,8 +7,8 @@ import orjson
 from pydantic_core import from_json
 
 from mlpserve import errors
-from mlpserve.rest.statuses import STATUSES
-from mlpserve.serving.repository import Served
+from mlpserve.protocol.http_status import STATUSES
+from mlpserve.serving.versions.repository import Served
 
 Headers = tuple[tuple[bytes, bytes], ...]
 Reply = tuple[int, Headers, bytes]  # a plain tuple, since one is made for every request

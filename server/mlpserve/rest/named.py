@@ -6,12 +6,12 @@ from typing import Any
 import orjson
 
 from mlpserve.errors import InvalidInput, TooLarge, quote
+from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
+from mlpserve.protocol.tensors import MATRIX
 from mlpserve.rest.messages import JSON, Reply, parse
-from mlpserve.serving.repository import Served
 from mlpserve.serving.service import Decoded
-from mlpserve.tensors import MATRIX
-from mlpserve.validator import Rows, Validator
+from mlpserve.serving.versions.repository import Served
 
 _MAX_REPEATED_VALUES = 1_000_000
 

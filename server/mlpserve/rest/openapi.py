@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 
 import mlpserve
-from mlpserve.examples import Example, example_rows
-from mlpserve.schema import Category, Feature, Number, Schema
+from mlpserve.features.examples import Example, example_rows
+from mlpserve.features.kinds import Category, Feature, Number
+from mlpserve.features.schema import Schema
+from mlpserve.protocol.tensors import DTYPES
 from mlpserve.serving import describe
 from mlpserve.serving.describe import Json
-from mlpserve.serving.repository import Served
 from mlpserve.serving.service import Service
-from mlpserve.tensors import DTYPES
+from mlpserve.serving.versions.repository import Served
 
 _TEXT: Json = {"type": "string"}
 _OBJECT: Json = {"type": "object"}

@@ -1,9 +1,9 @@
 """Status and metadata in TF Serving's shapes."""
 
+from mlpserve.protocol.tensors import MATRIX
 from mlpserve.serving import describe
 from mlpserve.serving.describe import Json
-from mlpserve.serving.repository import Served
-from mlpserve.tensors import MATRIX
+from mlpserve.serving.versions.repository import Served
 
 _DTYPES = {"FP32": "DT_FLOAT", "FP64": "DT_DOUBLE", "BYTES": "DT_STRING"}
 

@@ -12,10 +12,10 @@ from urllib.parse import quote as percent_encode
 from starlette.types import Receive, Scope, Send
 
 from mlpserve.errors import InvalidInput, MlpserveError
+from mlpserve.protocol.grpc_status import status_of
 from mlpserve.rpc.handlers import Handlers, Stream, unsupported
-from mlpserve.rpc.status import status_of
 from mlpserve.serving.batcher import Abandoned
-from mlpserve.serving.intake import Body, Intake
+from mlpserve.serving.body_limits import Body, Intake
 from mlpserve.serving.service import Call, wait_unless_gone
 
 _PREFIX = 5  # a flag for compression, then the message's length in 4 bytes

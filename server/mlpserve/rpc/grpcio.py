@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import grpc
 
 from mlpserve.errors import MlpserveError
+from mlpserve.protocol.grpc_status import status_of
 from mlpserve.rpc.calls import Context
 from mlpserve.rpc.gathering import Gathering
 from mlpserve.rpc.handlers import MODEL_INFER, Handlers, Stream, Unary, unsupported
-from mlpserve.rpc.status import status_of
 from mlpserve.serving.service import Call
 
 _Servicing = grpc.aio.ServicerContext[bytes, bytes]

@@ -8,10 +8,10 @@ import orjson
 
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.prediction import OUTPUTS, Prediction
+from mlpserve.protocol.tensors import Tensor, decode_text, read_parameters, select_outputs, to_rows
 from mlpserve.rpc.calls import field
-from mlpserve.serving.repository import Served
 from mlpserve.serving.service import Decoded
-from mlpserve.tensors import Tensor, decode_text, read_parameters, select_outputs, to_rows
+from mlpserve.serving.versions.repository import Served
 from mlpserve_proto.inference_pb2 import InferParameter, ModelInferRequest, ModelInferResponse
 
 _CONTENTS: dict[str, tuple[str, type[Any]]] = {

@@ -8,7 +8,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 
-from mlpserve.rest.fast import FastConnection, Planner
+from mlpserve.rest.uvicorn_protocol.fast_path import FastConnection, HeadParser
 from mlpserve.runtime import ports
 from mlpserve.serving.service import Service
 
@@ -39,7 +39,7 @@ class HttpListener:
         connect = partial(
             FastConnection,
             self._service,
-            Planner(self._service),
+            HeadParser(self._service),
             config=config,
             server_state=self._state,
             app_state={},

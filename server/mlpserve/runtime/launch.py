@@ -6,17 +6,17 @@ from contextlib import ExitStack, suppress
 
 import uvloop
 
-from mlpserve import extras
-from mlpserve.cores import usable_cores
+from mlpserve.base import extras
+from mlpserve.base.cores import usable_cores
+from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidInput
-from mlpserve.model.devices import require_cuda
-from mlpserve.model.store import Store
+from mlpserve.inference.devices import require_cuda
 from mlpserve.runtime import ports
 from mlpserve.runtime.lifecycle import Listening, Stop
 from mlpserve.runtime.supervisor import Supervisor
 from mlpserve.runtime.worker import work
-from mlpserve.serving import logs
-from mlpserve.serving.access import Keys
+from mlpserve.serving.api_keys import Keys
+from mlpserve.serving.monitoring import logs
 from mlpserve.serving.service import Service
 from mlpserve.serving.settings import API_KEYS_VARIABLE, Settings
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from mlpserve.errors import MlpserveError, Unavailable
 from mlpserve.runtime.lifecycle import Listening, Stop
-from mlpserve.runtime.link import Link
-from mlpserve.serving.access import Keys
-from mlpserve.serving.logs import log
-from mlpserve.serving.metrics import Snapshot, cumulative, total
+from mlpserve.runtime.worker_channel import Link
+from mlpserve.serving.api_keys import Keys
+from mlpserve.serving.monitoring.logs import log
+from mlpserve.serving.monitoring.metrics import Snapshot, cumulative, total
 from mlpserve.serving.settings import Settings
 
 _REPORT_SECONDS = 2  # a scrape waits this long for a worker, then uses its last counts

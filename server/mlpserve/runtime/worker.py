@@ -10,18 +10,18 @@ from importlib import import_module
 
 import uvloop
 
-from mlpserve.cores import patient_threads
+from mlpserve.base.cores import patient_threads
 from mlpserve.errors import MlpserveError
 from mlpserve.rest.app import build_app
-from mlpserve.rest.gate import Gate
+from mlpserve.rest.asgi import Gate
 from mlpserve.rpc.handlers import Handlers
 from mlpserve.runtime.grpcio import GrpcListener
 from mlpserve.runtime.http import HttpListener
 from mlpserve.runtime.lifecycle import Listening, Stop
-from mlpserve.runtime.link import Link
-from mlpserve.serving import logs
-from mlpserve.serving.access import Keys
-from mlpserve.serving.metrics import Snapshot
+from mlpserve.runtime.worker_channel import Link
+from mlpserve.serving.api_keys import Keys
+from mlpserve.serving.monitoring import logs
+from mlpserve.serving.monitoring.metrics import Snapshot
 from mlpserve.serving.service import Service
 from mlpserve.serving.settings import Settings
 

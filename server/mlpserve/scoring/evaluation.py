@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.figures import counted
-from mlpserve.model.predictor import Predictor
-from mlpserve.schema import Matrix
+from mlpserve.features.encoded import Matrix
+from mlpserve.inference.predictor import Predictor
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, Tally, score, tolerate, unbroken
+from mlpserve.scoring.scorer import Inputs, ScoringSummary, score, tolerate, unbroken
 from mlpserve.scoring.scores import scores
 from mlpserve.tables import ReadOptions
 from mlpserve.tables.source import Piece
@@ -30,7 +30,7 @@ class Evaluation:
     target: str
     scores: dict[str, float | None]
     coverage: float | None  # the share of rows whose target lies within the interval
-    tally: Tally
+    tally: ScoringSummary
 
 
 def evaluate(
@@ -48,7 +48,7 @@ def evaluate(
     files, notes = pipeline.table_files(source)
     pieces = pipeline.Pieces(files, inputs)
     compare = partial(_compare, inputs, predictor, target)
-    total, pairs, within, worst = Tally(notes=notes), [], 0, _Miss(0, "")
+    total, pairs, within, worst = ScoringSummary(notes=notes), [], 0, _Miss(0, "")
     for (actual, values, tally, miss), share in pieces.results(compare, also=[target]):
         pairs.append(np.stack([actual, values[0]]))
         if len(values) > 1:
@@ -72,8 +72,8 @@ def evaluate(
 
 def _compare(
     inputs: Inputs, predictor: Predictor, target: str, piece: Piece
-) -> tuple[Matrix, Matrix, Tally, _Miss]:
-    tally = Tally()
+) -> tuple[Matrix, Matrix, ScoringSummary, _Miss]:
+    tally = ScoringSummary()
     table = unbroken(inputs.named(piece.read()), tally)
     name = table.require(target)
     actual = table.read_numbers(name)

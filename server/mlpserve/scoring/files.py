@@ -7,13 +7,13 @@ from pathlib import Path
 
 import polars as pl
 
+from mlpserve.bundles.bundle import Bundle
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.model.bundle import GRAPH, Bundle
-from mlpserve.model.predictor import Predictor
+from mlpserve.inference.predictor import Predictor
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, Tally, load_for_files, score, unbroken
+from mlpserve.scoring.scorer import Inputs, ScoringSummary, load_for_files, score, unbroken
 from mlpserve.tables import ReadOptions, Table
-from mlpserve.tables.layout import column_names
+from mlpserve.tables.detect.layout import column_names
 from mlpserve.tables.output import Chunk, Format, writing
 from mlpserve.tables.source import Piece
 
@@ -24,14 +24,14 @@ ERROR = "error"
 class _Carried(Bundle):
     """A bundle that brings its graph along, so that a worker needs no shared folder."""
 
-    graph: bytes
+    content: bytes
 
-    def read(self, file: str) -> bytes:
-        return self.graph if file == GRAPH else super().read(file)
+    def graph(self) -> bytes:
+        return self.content
 
 
 @dataclass(frozen=True)
-class Job:
+class ScoringTask:
     """Turns a piece of a table into a piece of the output. It can be pickled until it has run."""
 
     bundle: Bundle
@@ -47,8 +47,8 @@ class Job:
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "predictor"}
 
-    def __call__(self, piece: Piece) -> tuple[Chunk, Tally]:
-        table, tally = self.inputs.named(piece.read()), Tally()
+    def __call__(self, piece: Piece) -> tuple[Chunk, ScoringSummary]:
+        table, tally = self.inputs.named(piece.read()), ScoringSummary()
         if table.options.damaged == "missing" and not self.keep_going:
             table = unbroken(table, tally)
         remedy = "; --keep-going scores the other rows"
@@ -69,20 +69,20 @@ def predict_files(
     *,
     device: str = "auto",
     keep_going: bool = False,
-    runner: pipeline.Runner[tuple[Chunk, Tally]] | None = None,
+    runner: pipeline.Runner[tuple[Chunk, ScoringSummary]] | None = None,
     progress: pipeline.Progress = lambda share, rows: None,
-) -> Tally:
+) -> ScoringSummary:
     """Write the input's columns and then the outputs. With no `output`, CSV goes to stdout."""
     (files, notes), inputs = pipeline.table_files(source), Inputs.of(bundle, options)
     _protect(files, output, bundle)
     pieces = pipeline.Pieces(files, inputs)
     first = pieces.first()
-    total = Tally(notes=notes)
+    total = ScoringSummary(notes=notes)
     outputs = _output_names(first, [*bundle.manifest.outputs, *[ERROR] * keep_going], total)
     kinds = [pl.Float64()] * len(bundle.manifest.outputs) + [pl.String()] * keep_going
     form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))
-    carried = _Carried(**vars(bundle), graph=bundle.read(GRAPH))
-    job = Job(carried, device, inputs, form, keep_going)
+    carried = _Carried(**vars(bundle), content=bundle.graph())
+    job = ScoringTask(carried, device, inputs, form, keep_going)
     if runner is None:
         _ = job.predictor  # loaded once, before the threads share it
     with writing(output, form) as write:
@@ -104,7 +104,7 @@ def _protect(files: Sequence[Path], output: Path | None, bundle: Bundle) -> None
         raise InvalidInput(f"{output} is inside the bundle, which never changes")
 
 
-def _output_names(table: Table, wanted: list[str], tally: Tally) -> list[str]:
+def _output_names(table: Table, wanted: list[str], tally: ScoringSummary) -> list[str]:
     """An input's own column is never overwritten: an output of the same name gets a suffix."""
     names = column_names([*table.names, *wanted], limit=None)[len(table.names) :]
     tally.notes += [

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mlpserve import headings
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.validator import Coded, Column, Rows, Validator
+from mlpserve.features import column_names
+from mlpserve.features.validator import Coded, Column, Rows, Validator
 
 
 def to_rows(rows: Any, validator: Validator) -> Rows:
@@ -66,21 +66,21 @@ def _is_one_row(series: Any, names: Sequence[str]) -> bool:
     """Whether a pandas series is labelled by column names, and so is not a column itself."""
     if series.ndim > 1 or series.index.dtype.kind != "O":
         return False
-    return len(names) > 1 or headings.fold(str(series.name)) != headings.fold(names[0])
+    return len(names) > 1 or column_names.fold(str(series.name)) != column_names.fold(names[0])
 
 
 def _frame_columns(frame: Any, names: Iterable[str]) -> dict[str, Column]:
     """Those of `names` that the frame has, in whatever order and letter case it has them."""
     wanted = [*names]
     if not hasattr(frame, "iloc"):
-        places = headings.match(wanted, frame.columns)
+        places = column_names.match(wanted, frame.columns)
         return {name: _from_polars(frame.to_series(at)) for name, at in places.items()}
     own = frame.columns.tolist()
     # As in training, a nameless index counts only if it holds times.
     nameless = "index" if frame.index.dtype.kind == "M" and "index" not in own else ""
     labels = [*map(str, own), *(str(level or nameless) for level in frame.index.names)]
     columns = {}
-    for name, at in headings.match(wanted, labels).items():
+    for name, at in column_names.match(wanted, labels).items():
         column = frame[own[at]] if at < len(own) else frame.index.get_level_values(at - len(own))
         columns[name] = _from_pandas(column)
     return columns

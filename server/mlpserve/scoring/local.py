@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpserve.cores import usable_cores
+from mlpserve.base.cores import usable_cores
+from mlpserve.bundles.store import Store
 from mlpserve.errors import ModelFault
-from mlpserve.model.predictor import Predictor
-from mlpserve.model.store import Store
+from mlpserve.features.encoded import Matrix
+from mlpserve.inference.predictor import Predictor
 from mlpserve.prediction import Prediction
-from mlpserve.schema import Matrix
 from mlpserve.scoring.frames import to_rows
 
 # Work that takes less than this is not worth a thread.

@@ -7,12 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from mlpserve.cores import usable_cores
+from mlpserve.base.cores import usable_cores
+from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, MlpserveError
-from mlpserve.figures import counted
 from mlpserve.scoring.scorer import Inputs
 from mlpserve.tables import Source, Table
-from mlpserve.tables.delimited import TextPiece
+from mlpserve.tables.formats.delimited import TextPiece
 from mlpserve.tables.source import Piece
 from mlpserve.tables.table import Ambiguous
 

@@ -7,18 +7,20 @@ from itertools import islice
 
 import numpy as np
 
-from mlpserve.cores import usable_cores
+from mlpserve.base.cores import usable_cores
+from mlpserve.base.formatting import counted
+from mlpserve.bundles.bundle import RECIPE, Bundle
 from mlpserve.errors import InvalidInput, ModelFault, quote
-from mlpserve.figures import counted
-from mlpserve.headings import fold
-from mlpserve.model.binding import GPU_PIECE_ROWS
-from mlpserve.model.bundle import RECIPE, Bundle
-from mlpserve.model.placement import Device, Workload
-from mlpserve.model.predictor import Predictor
-from mlpserve.schema import Category, Feature, Matrix, Number, Schema, Time
+from mlpserve.features.column_names import fold
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.kinds import Category, Feature, Number, Time
+from mlpserve.features.schema import Schema
+from mlpserve.features.validator import Column
+from mlpserve.inference.gpu_engine import GPU_PIECE_ROWS
+from mlpserve.inference.placement import Device, Workload
+from mlpserve.inference.predictor import Predictor
 from mlpserve.tables import ReadOptions, Source, Table
 from mlpserve.tables.table import Values
-from mlpserve.validator import Column
 
 _NOTES = 10
 
@@ -109,7 +111,7 @@ def _deciles(bundle: Bundle) -> dict[str, tuple[float, ...]]:
 
 
 @dataclass
-class Tally:
+class ScoringSummary:
     """What happened to some rows. The tallies of a file's pieces add up to the file's."""
 
     rows: int = 0
@@ -123,7 +125,7 @@ class Tally:
         before, first = self.remarks.get(what, (0, first))
         self.remarks[what] = (before + count, first)
 
-    def add(self, later: "Tally") -> None:
+    def add(self, later: "ScoringSummary") -> None:
         self.rows += later.rows
         self.failed += later.failed
         self.device = self.device or later.device
@@ -143,14 +145,14 @@ class Tally:
 class Scored:
     values: Matrix  # [outputs, rows]; NaN in a row that failed
     errors: dict[int, str]  # by row
-    tally: Tally
+    tally: ScoringSummary
 
 
 def score(
     table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool, remedy: str = ""
 ) -> Scored:
     """Raises `InvalidInput` at the first bad row, ending in `remedy`, unless `keep_going`."""
-    tally = Tally(rows=len(table), device=predictor.device, notes=[*table.notes])
+    tally = ScoringSummary(rows=len(table), device=predictor.device, notes=[*table.notes])
     values = np.full((len(predictor.bundle.manifest.outputs), len(table)), np.nan)
     features = [*inputs.features(table)]
     if not len(table):
@@ -195,7 +197,7 @@ def score(
     return Scored(values, errors, tally)
 
 
-def unbroken(table: Table, tally: Tally) -> Table:
+def unbroken(table: Table, tally: ScoringSummary) -> Table:
     """`table.whole()`, with the rows that it leaves out counted over all of a file's pieces."""
     whole = replace(table.whole(), notes=table.notes)
     if table.broken:
@@ -205,7 +207,7 @@ def unbroken(table: Table, tally: Tally) -> Table:
     return whole
 
 
-def tolerate(table: Table, name: str, read: Values, tally: Tally) -> bool:
+def tolerate(table: Table, name: str, read: Values, tally: ScoringSummary) -> bool:
     """Whether a column's damaged cells may be taken as missing. If so, they are counted."""
     if table.options.damaged == "stop":
         return False
@@ -244,7 +246,7 @@ def _warn(
     predictor: Predictor,
     encoded: Matrix,
     features: Sequence[tuple[Feature, str]],
-    tally: Tally,
+    tally: ScoringSummary,
 ) -> None:
     unusual = predictor.validator.unusual(encoded)
     if not unusual.any():

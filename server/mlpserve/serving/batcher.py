@@ -11,15 +11,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mlpserve.cores import usable_cores
+from mlpserve.base.cores import usable_cores
 from mlpserve.errors import DeadlineExceeded, DeviceFault, MlpserveError, ModelFault, Overloaded
-from mlpserve.model.predictor import Predictor
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.validator import Rows
+from mlpserve.inference.predictor import Predictor
 from mlpserve.prediction import Prediction
-from mlpserve.schema import Matrix
-from mlpserve.serving.drift import Window
-from mlpserve.serving.metrics import ROWS, SECONDS, Metrics, observe
+from mlpserve.serving.monitoring.drift import Window
+from mlpserve.serving.monitoring.metrics import ROWS, SECONDS, Metrics, observe
 from mlpserve.serving.settings import Settings
-from mlpserve.validator import Rows
 
 # A batch shorter than this runs on the event loop, where it saves two thread switches.
 INLINE_SECONDS = 0.001
@@ -31,7 +31,7 @@ class Abandoned(MlpserveError):
     """The caller left before its rows reached the model."""
 
 
-class Job(Protocol):
+class QueuedRequest(Protocol):
     """One request in the queue. It gets exactly one `succeed` or `fail`, and neither may raise."""
 
     rows: Rows
@@ -45,18 +45,18 @@ class Job(Protocol):
 
 @dataclass(slots=True)
 class _Batch:
-    jobs: list[Job]
+    jobs: list[QueuedRequest]
     encoded: Matrix
     bulk: bool  # its jobs are pieces of larger requests
     observed: bool  # all of its rows count towards drift
 
 
-_Result = tuple[Matrix, dict[Job, ModelFault], float]  # outputs, failed jobs, seconds
+_Result = tuple[Matrix, dict[QueuedRequest, ModelFault], float]  # outputs, failed jobs, seconds
 
 
 class _Lane:
     def __init__(self) -> None:
-        self.jobs: deque[Job] = deque()
+        self.jobs: deque[QueuedRequest] = deque()
         self.rows = 0
 
 
@@ -118,7 +118,7 @@ class Batcher:
         if self._small.rows >= self._max_queued:
             raise self._overloaded()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: QueuedRequest) -> None:
         """Raises `Overloaded`. A lane below its bound takes a request of any size."""
         count = job.rows.count
         lane = self._small if count <= self._max_rows else self._bulk
@@ -188,7 +188,7 @@ class Batcher:
         self._bulk_is_next = bool(self._bulk.jobs) and not (self._bulk_is_next and self._small.jobs)
         lane = self._bulk if self._bulk_is_next else self._small
         waiting, room = lane.jobs, self._max_rows
-        jobs: list[Job] = []
+        jobs: list[QueuedRequest] = []
         buffers: list[Any] = []
         observed = True
         while waiting and (count := (rows := waiting[0].rows).count) <= room:
@@ -213,7 +213,7 @@ class Batcher:
 
     def _compute(self, batch: _Batch) -> _Result:
         started = self._clock()
-        faults: dict[Job, ModelFault] = {}
+        faults: dict[QueuedRequest, ModelFault] = {}
         try:
             values = self._predictor.run(batch.encoded)
         except DeviceFault:
@@ -280,7 +280,7 @@ class Batcher:
 class _Whole:
     """A request larger than a batch, while its pieces run in order."""
 
-    def __init__(self, job: Job, predictor: Predictor) -> None:
+    def __init__(self, job: QueuedRequest, predictor: Predictor) -> None:
         self.job, self._predictor = job, predictor
         self._parts: list[Matrix] = []
         self._rows_done = 0

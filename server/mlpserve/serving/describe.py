@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 import mlpserve
+from mlpserve.bundles.bundle import REPORT, Bundle
+from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidBundle, ModelNotFound, Unavailable
-from mlpserve.examples import example_rows
-from mlpserve.model.bundle import REPORT, Bundle
-from mlpserve.model.store import Store
-from mlpserve.schema import Number
-from mlpserve.serving.repository import Entry, Served
+from mlpserve.features.examples import example_rows
+from mlpserve.features.kinds import Number
+from mlpserve.protocol.tensors import MATRIX
 from mlpserve.serving.service import Service
-from mlpserve.tensors import MATRIX
+from mlpserve.serving.versions.repository import Served, ServedModel
 
 Json = dict[str, Any]
 
@@ -169,7 +169,7 @@ def interface(served: Served) -> Json:
     }
 
 
-def _versions(entry: Entry) -> list[Json]:
+def _versions(entry: ServedModel) -> list[Json]:
     refused = entry.refused
     found = []
     for number in sorted({*entry.listing.versions, *refused, *map(int, entry.loaded)}):

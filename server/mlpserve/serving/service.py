@@ -10,15 +10,15 @@ from time import monotonic
 from typing import Any, Protocol
 
 from mlpserve import errors
+from mlpserve.features.validator import Rows
 from mlpserve.prediction import Prediction
-from mlpserve.serving import drift, logs
-from mlpserve.serving.access import Keys
+from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.batcher import Abandoned
-from mlpserve.serving.intake import Intake
-from mlpserve.serving.metrics import SECONDS, Metrics, Snapshot, total
-from mlpserve.serving.repository import Repository, Served
+from mlpserve.serving.body_limits import Intake
+from mlpserve.serving.monitoring import drift, logs
+from mlpserve.serving.monitoring.metrics import SECONDS, Metrics, Snapshot, total
 from mlpserve.serving.settings import Settings
-from mlpserve.validator import Rows
+from mlpserve.serving.versions.repository import Repository, Served
 
 Encode = Callable[[Prediction], Any]
 # A request's rows, how to write its reply, and the seconds that it will wait, if it says.

@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from mlpserve.base.frozen import Frozen
 from mlpserve.errors import InvalidInput
-from mlpserve.model.placement import GPU_MEMORY_MB
-from mlpserve.schema import Frozen
+from mlpserve.inference.placement import GPU_MEMORY_MB
 
 API_KEYS_VARIABLE = "MLPSERVE_API_KEYS"  # not a flag, which every user of the machine could read
 MAX_HEADER_BYTES = 64 * 1024

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from mlpserve.examples import Example, example_rows
-from mlpserve.model.manifest import Manifest
-from mlpserve.model.profile import Histogram
-from mlpserve.schema import Category, Number
+from mlpserve.bundles.manifest import Manifest
+from mlpserve.bundles.profile import Histogram
+from mlpserve.features.examples import Example, example_rows
+from mlpserve.features.kinds import Category, Number
 
 
 def typical_row(manifest: Manifest) -> Example:

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from pydantic import Field, field_validator
 
-from mlpserve.schema import Frozen
+from mlpserve.base.frozen import Frozen
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 

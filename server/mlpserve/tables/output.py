@@ -13,9 +13,9 @@ from typing import IO, Any, Literal, Self
 
 import polars as pl
 
-from mlpserve.drafts import replacing, writing_to
+from mlpserve.base.atomic_write import replacing, writing_to
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.tables import parquet
+from mlpserve.tables.formats import parquet
 from mlpserve.tables.table import Table
 
 Chunk = bytes | pl.DataFrame

@@ -18,10 +18,10 @@ import numpy as np
 import orjson
 import polars as pl
 
+from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput
-from mlpserve.figures import counted
-from mlpserve.tables import decoding, delimited, parquet, workbook
-from mlpserve.tables.layout import column_names, may_label_totals
+from mlpserve.tables.detect.layout import column_names, may_label_totals
+from mlpserve.tables.formats import decoding, delimited, parquet, workbook
 from mlpserve.tables.options import ReadOptions
 from mlpserve.tables.table import Table
 

@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from mlpserve import headings
+from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, nearest, quote
-from mlpserve.figures import counted
-from mlpserve.schema import Matrix, in_any_width
-from mlpserve.tables import numbers, times
+from mlpserve.features import column_names
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.kinds.number import in_any_width
+from mlpserve.features.validator import Coded
 from mlpserve.tables.options import ReadOptions
-from mlpserve.validator import Coded
+from mlpserve.tables.values import numbers, times
 
 _SAMPLE_ROWS = 200
 _LISTED_FAULTS = 5
@@ -98,7 +99,7 @@ class Table:
         # A repeated heading is made distinct with a suffix, which a caller may know.
         known = [n if n in wanted else w or n for n, w in zip(names, self.written, strict=True)]
         try:
-            return {name: names[at] for name, at in headings.match(wanted, known).items()}
+            return {name: names[at] for name, at in column_names.match(wanted, known).items()}
         except InvalidInput as error:
             raise InvalidInput(f"{self.label}: {error}") from None
 

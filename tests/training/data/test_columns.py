@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from mlpserve.errors import InvalidInput
-from mlpserve.validator import Validator
+from mlpserve.features.validator import Validator
 from mlpserve_training.data import DataRecipe, prepare
 
 ROWS = 200

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from mlpserve.errors import InvalidInput
+from mlpserve.features.validator import Validator
 from mlpserve.scoring.frames import to_rows
-from mlpserve.validator import Validator
 from mlpserve_training.data import DataRecipe, prepare
 
 ROWS = 600

@@ -9,8 +9,8 @@ from sklearn.model_selection import train_test_split
 
 from mlpserve.errors import InvalidInput
 from mlpserve_training.data import DataRecipe, prepare
+from mlpserve_training.data.dataset import Part
 from mlpserve_training.data.split import folds, holdout
-from mlpserve_training.dataset import Part
 
 
 def table(rows, **columns):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from mlpserve.bundles.store import Store
 from mlpserve.cli import build
 from mlpserve.errors import InvalidInput
-from mlpserve.model.predictor import Predictor
-from mlpserve.model.store import Store
+from mlpserve.inference.predictor import Predictor
 
 
 class Importer:

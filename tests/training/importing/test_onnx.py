@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from mlpserve.cli import build
 from mlpserve.errors import InvalidInput
-from tests.docs import examples
+from tests.support.docs import examples
 
 SUM = "y = MatMul(x, w)"
 PLAIN = "(float[N,2] x) => (float[N,1] y)"

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from mlpserve.model.bundle import Bundle
+from mlpserve.bundles.bundle import Bundle
+from mlpserve_training.fitting.single_network import train_network
 from mlpserve_training.search.plan import plan_search
 from mlpserve_training.search.running import Run
-from mlpserve_training.single import train_network
-from tests.docs import example
-from tests.ray_cluster import RayCluster
+from tests.support.docs import example
+from tests.support.ray_cluster import RayCluster
 
 RECIPE = """
 [fitting]

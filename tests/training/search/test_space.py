@@ -9,15 +9,15 @@ import polars as pl
 import pytest
 
 from mlpserve.errors import InvalidInput, TrainingFailed
-from mlpserve_training.recipe_file import read_keys
+from mlpserve_training.recipe.toml_file import read_keys
 from mlpserve_training.search.groups import divide
-from mlpserve_training.search.heat import heat_maps
+from mlpserve_training.search.heat_maps import heat_maps
 from mlpserve_training.search.outcome import Journal, Outcome
 from mlpserve_training.search.pages import write_results
 from mlpserve_training.search.plan import plan_search
 from mlpserve_training.search.ranking import rank, within_noise
 from mlpserve_training.search.space import Candidate
-from tests.docs import ROOT, examples
+from tests.support.docs import ROOT, examples
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 500))
 FRAME = pl.DataFrame({"x": X, "y": X + NOISE})

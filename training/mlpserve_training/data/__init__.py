@@ -1,6 +1,6 @@
 """From a table and a recipe's `[data]` section to a `Dataset`. Imports no TensorFlow."""
 
 from mlpserve_training.data.preparation import prepare
-from mlpserve_training.data_recipe import DataRecipe
+from mlpserve_training.recipe.data_section import DataRecipe
 
 __all__ = ["DataRecipe", "prepare"]

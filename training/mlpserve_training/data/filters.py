@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.headings import fold
-from mlpserve.schema import Time
+from mlpserve.features.column_names import fold
+from mlpserve.features.kinds import Time
 from mlpserve.tables import Table
-from mlpserve_training.data import columns, kinds
-from mlpserve_training.data_recipe import ORDERINGS, Condition, Filter, Value
+from mlpserve_training.data.guessing import columns, kinds
+from mlpserve_training.recipe.data_section import ORDERINGS, Condition, Filter, Value
 
 Mask = NDArray[np.bool_]
 

@@ -5,19 +5,21 @@ import os
 import numpy as np
 import polars as pl
 
+from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.figures import counted
-from mlpserve.schema import FLOAT32_MAX, Category, Feature, Matrix, Number, Schema, Time
+from mlpserve.features.encoded import FLOAT32_MAX, Matrix
+from mlpserve.features.kinds import Category, Feature, Number, Time
+from mlpserve.features.schema import Schema
 from mlpserve.tables import Table, read_table
-from mlpserve_training.data import columns as roles
-from mlpserve_training.data.columns import Column
+from mlpserve_training.data.dataset import Dataset, Part
 from mlpserve_training.data.filters import passing
-from mlpserve_training.data.leaks import check_leaks
-from mlpserve_training.data.markers import refuse_markers
+from mlpserve_training.data.guessing import columns as roles
+from mlpserve_training.data.guessing.columns import Column
+from mlpserve_training.data.guessing.leaks import check_leaks
+from mlpserve_training.data.guessing.markers import refuse_markers
+from mlpserve_training.data.guessing.totals import totals
 from mlpserve_training.data.split import Indices, divide
-from mlpserve_training.data.totals import totals
-from mlpserve_training.data_recipe import DataRecipe, SplitKind
-from mlpserve_training.dataset import Dataset, Part
+from mlpserve_training.recipe.data_section import DataRecipe, SplitKind
 
 MIN_ROWS = 5
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.errors import InvalidInput
-from mlpserve_training.data_recipe import SplitKind
-from mlpserve_training.dataset import Part
+from mlpserve_training.data.dataset import Part
+from mlpserve_training.recipe.data_section import SplitKind
 
 Indices = NDArray[np.int64]
 Fold = tuple[Indices, Indices]  # the rows to fit on, and the rows held back

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.schema import Matrix, Number, Schema
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.kinds import Number
+from mlpserve.features.schema import Schema
 from mlpserve.tables import Table
 from mlpserve_training.importing.graph import listed
 

@@ -9,11 +9,11 @@ import onnx
 from onnx import numpy_helper
 
 from mlpserve.errors import InvalidInput
-from mlpserve.schema import Matrix
+from mlpserve.features.encoded import Matrix
 from mlpserve_training.backend import tf
-from mlpserve_training.export import OPSET
+from mlpserve_training.export.model_files import OPSET
 from mlpserve_training.importing.graph import listed
-from mlpserve_training.importing.source import Format, Source, brief
+from mlpserve_training.importing.source import ForeignModel, Format, brief
 
 # isort: split
 # Only now that `backend` has loaded TensorFlow quietly.
@@ -23,7 +23,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 _CENTRES = 4
 
 
-def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) -> Source:
+def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) -> ForeignModel:
     """`taken` is the TensorSpec of `call`'s input."""
     if taken.dtype not in (tf.float32, tf.float64):
         raise InvalidInput(
@@ -56,7 +56,7 @@ def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) 
         answers = [call(tf.constant(batch, taken.dtype)).numpy() for batch in padded]
         return np.concatenate(answers, dtype=np.float64).ravel()[: len(rows)]
 
-    return Source(path, kind, model, original, _subtracted(model))
+    return ForeignModel(path, kind, model, original, _subtracted(model))
 
 
 def _without_erfc(graph: Any) -> Any:

@@ -15,7 +15,7 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.importing.convert import converted
 from mlpserve_training.importing.graph import chosen_output, one_input
-from mlpserve_training.importing.source import Format, Source, brief
+from mlpserve_training.importing.source import ForeignModel, Format, brief
 
 _CLASSES = frozenset(
     """
@@ -40,7 +40,7 @@ _MEMBERS = {"config.json", "metadata.json", "model.weights.h5"}
 _MAX_DESCRIPTION = 16 * 2**20
 
 
-def read(path: Path, kind: Format, output: str | None) -> Source:
+def read(path: Path, kind: Format, output: str | None) -> ForeignModel:
     with tempfile.TemporaryDirectory() as folder:
         # Keras goes by the ending. With a private copy, too, what is loaded is what was checked.
         copy = Path(folder, "model.keras" if kind == "Keras" else "model.h5")

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper, inliner
 
 from mlpserve.errors import InvalidInput, quote
-from mlpserve_training.importing.source import MAX_BYTES, Source, brief
+from mlpserve_training.importing.source import MAX_BYTES, ForeignModel, brief
 
 # Operators of other domains can load libraries and files.
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -17,7 +17,7 @@ _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 M = TypeVar("M", bound=Message)
 
 
-def read(path: Path) -> Source:
+def read(path: Path) -> ForeignModel:
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
@@ -37,7 +37,7 @@ def read(path: Path) -> Source:
         if node.domain not in _DOMAINS:
             operator = quote(f"{node.domain}.{node.op_type}")
             raise InvalidInput(f"{path} uses {operator}, which is not a standard ONNX operator")
-    return Source(path, "ONNX", model)
+    return ForeignModel(path, "ONNX", model)
 
 
 def within(message: Message, kind: type[M]) -> Iterator[M]:

@@ -10,7 +10,7 @@ from mlpserve.errors import InvalidInput
 from mlpserve_training.backend import tf
 from mlpserve_training.importing.convert import converted
 from mlpserve_training.importing.graph import chosen_output, listed, one_input
-from mlpserve_training.importing.source import SAVED_MODEL, Source, brief
+from mlpserve_training.importing.source import SAVED_MODEL, ForeignModel, brief
 
 # isort: split
 # Only now that `backend` has loaded TensorFlow quietly.
@@ -40,7 +40,7 @@ OPERATORS = frozenset(
 _SIGNATURE = "serving_default"
 
 
-def read(path: Path, output: str | None) -> Source:
+def read(path: Path, output: str | None) -> ForeignModel:
     folder = path if path.is_dir() else path.parent
     checked = _checked(folder / SAVED_MODEL)
     with tempfile.TemporaryDirectory() as copy:

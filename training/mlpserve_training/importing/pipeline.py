@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from mlpserve.bundles.bundle import GRAPH, Bundle
+from mlpserve.bundles.seal import seal
+from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidInput, ModelFault
-from mlpserve.model.bundle import GRAPH, Bundle
-from mlpserve.model.seal import seal
-from mlpserve.model.store import Store
-from mlpserve.schema import Matrix
+from mlpserve.features.encoded import Matrix
 from mlpserve.scoring.scores import scores
 from mlpserve.tables import Table
 from mlpserve_training.importing import columns, graph, trials
-from mlpserve_training.importing.source import Source
+from mlpserve_training.importing.source import ForeignModel
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Imported:
 
 
 def publish(
-    source: Source,
+    source: ForeignModel,
     store: Store,
     name: str,
     *,
@@ -43,7 +43,7 @@ def publish(
     width = len(found.names)
     model = graph.adapted(source.model, width, output if source.format == "ONNX" else None)
     content = model.SerializeToString()
-    trial = trials.Trial(content)
+    trial = trials.GraphRunner(content)
     usual = np.full(width, 0.5) if found.rows is None else np.nanmean(found.rows, axis=0)
     imputes = graph.imputes(model) and trials.answers_gaps(trial, usual)
 

@@ -8,7 +8,7 @@ from typing import Literal
 import onnx
 
 from mlpserve.errors import InvalidInput
-from mlpserve.schema import Matrix
+from mlpserve.features.encoded import Matrix
 
 Format = Literal["ONNX", "Keras", "Keras HDF5", "SavedModel"]
 
@@ -19,7 +19,7 @@ _MAGIC: dict[bytes, Format] = {b"PK\x03\x04": "Keras", b"\x89HDF": "Keras HDF5"}
 
 
 @dataclass(frozen=True)
-class Source:
+class ForeignModel:
     path: Path
     format: Format
     model: onnx.ModelProto

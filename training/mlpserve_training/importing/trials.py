@@ -3,10 +3,10 @@
 import numpy as np
 
 from mlpserve.errors import InvalidInput, TrainingFailed
-from mlpserve.model import devices
-from mlpserve.model.engine import PIECE_ROWS
-from mlpserve.schema import Matrix
-from mlpserve_training.importing.source import Source, brief
+from mlpserve.features.encoded import Matrix
+from mlpserve.inference import devices
+from mlpserve.inference.engine import PIECE_ROWS
+from mlpserve_training.importing.source import ForeignModel, brief
 
 _ROWS = 24
 _REAL_ROWS = 256
@@ -15,7 +15,7 @@ _SCALES = (1, 30, 1000, 1e6)
 _OF_VALUE, _OF_SPREAD = 1e-5, 1e-4
 
 
-class Trial:
+class GraphRunner:
     """Unlike the engine, this lets NaN and infinity through: made-up rows may well cause them."""
 
     def __init__(self, graph: bytes) -> None:
@@ -50,7 +50,7 @@ class Trial:
         return answers
 
 
-def probes(source: Source, width: int, real: Matrix | None) -> list[Matrix]:
+def probes(source: ForeignModel, width: int, real: Matrix | None) -> list[Matrix]:
     """Groups of rows: real ones, and made-up ones of many sizes, since most may saturate it."""
     random = np.random.default_rng(0)
     groups = [random.random((_ROWS, width)), np.zeros((2, width))]
@@ -62,7 +62,7 @@ def probes(source: Source, width: int, real: Matrix | None) -> list[Matrix]:
     return groups
 
 
-def verify(trial: Trial, source: Source, groups: list[Matrix]) -> None:
+def verify(trial: GraphRunner, source: ForeignModel, groups: list[Matrix]) -> None:
     """Each row gets one answer, alone or in any batch, and that is the original model's."""
     mixed = trial.run(np.concatenate(groups)[::-1])[::-1]
     ends = np.cumsum([len(rows) for rows in groups])[:-1]
@@ -83,7 +83,7 @@ def verify(trial: Trial, source: Source, groups: list[Matrix]) -> None:
             )
 
 
-def answers_gaps(trial: Trial, row: Matrix) -> bool:
+def answers_gaps(trial: GraphRunner, row: Matrix) -> bool:
     """Whether `row` still gets a finite answer with any one of its values missing."""
     pieces = np.array_split(np.arange(len(row)), -(-len(row) // PIECE_ROWS))
     gapped = (np.where(np.arange(len(row)) == piece[:, None], np.nan, row) for piece in pieces)

@@ -6,8 +6,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from mlpserve.axis import Axis
-from mlpserve.schema import Matrix
+from mlpserve.charts.axis import Axis
+from mlpserve.features.encoded import Matrix
 
 SIDE = 1000  # marks are drawn in a square of this side
 

@@ -3,17 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from mlpserve.schema import Matrix
-from mlpserve_training.baselines import Baseline
-from mlpserve_training.dataset import Dataset
-
-
-@dataclass(frozen=True)
-class Layer:
-    name: str  # such as "dense", "dropout 0.25" or "numeric embedding"
-    units: int  # the width of its output, in one member
-    parameters: int  # in all members together
-    activation: str = ""
+from mlpserve.features.encoded import Matrix
+from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.evaluation.baselines import Baseline
+from mlpserve_training.networks.summary import LayerSummary
 
 
 @dataclass(frozen=True)
@@ -30,7 +23,7 @@ class Findings:
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
     loss: str = "loss"  # what the curves measure, such as "MSE of the scaled target"
     kept_epoch: int | None = None  # whose weights were kept, counting from 1
-    layers: Sequence[Layer] = ()  # from the first after the input to the output
+    layers: Sequence[LayerSummary] = ()  # from the first after the input to the output
     members: int = 1
     cautions: Sequence[str] = ()  # beyond the dataset's own
     coverage: float | None = None  # what the intervals aim at, such as 0.9

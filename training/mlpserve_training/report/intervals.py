@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from mlpserve.figures import figure
-from mlpserve_training.report import measures
+from mlpserve.base.formatting import figure
+from mlpserve_training.evaluation import measures
+from mlpserve_training.evaluation.measures import Answers, Coverage
 from mlpserve_training.report.findings import Findings
-from mlpserve_training.report.measures import Answers, Coverage
 
 # Coverage is short if it misses the aim by this much, and by more than chance explains.
 _SHORT = 0.03

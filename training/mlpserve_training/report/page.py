@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from mlpserve.scoring.scores import LABELS
-from mlpserve_training.baselines import verdict
-from mlpserve_training.dataset import Dataset
-from mlpserve_training.report import intervals, measures, plots
+from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.evaluation import measures
+from mlpserve_training.evaluation.baselines import verdict
+from mlpserve_training.evaluation.measures import Answers
+from mlpserve_training.report import intervals, plots
 from mlpserve_training.report.findings import Findings
-from mlpserve_training.report.measures import Answers
 from mlpserve_training.report.templates import render
 
 _RANKED_FEATURES = 20
@@ -26,10 +27,10 @@ _ORIGINS = {
 def write_report(path: Path, findings: Findings) -> None:
     dataset = findings.dataset
     target = dataset.schema.target or "target"
-    answers, origin = Answers.of(findings), _origin(dataset)
+    answers, origin = Answers.of(findings.dataset, findings.predict), _origin(dataset)
     held = next((part for part in ("test", "validation") if part in findings.scores), None)
     rmse = findings.scores[held]["rmse"] if held else None
-    rises = measures.importance(answers, findings)
+    rises = measures.importance(answers, findings.dataset, findings.predict)
     ranked = np.argsort(-rises, kind="stable")[:_RANKED_FEATURES]
     page = render(
         "mlpserve_training.report",

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from mlpserve.axis import Axis
-from mlpserve.figures import figure
-from mlpserve.schema import Matrix, Number
-from mlpserve_training.baselines import sample
+from mlpserve.base.formatting import figure
+from mlpserve.charts.axis import Axis
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.kinds import Number
+from mlpserve_training.evaluation.baselines import sample
+from mlpserve_training.evaluation.measures import Answers
 from mlpserve_training.report.charts import Chart, Series, Tone, band
 from mlpserve_training.report.findings import Findings
-from mlpserve_training.report.measures import Answers
 
 DOTS = 2000
 

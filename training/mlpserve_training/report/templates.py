@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from mlpserve.figures import figure
+from mlpserve.base.formatting import figure
 from mlpserve_training.report.charts import SIDE
 
 

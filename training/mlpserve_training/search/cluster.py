@@ -3,8 +3,8 @@
 from collections.abc import Generator, Sequence
 
 from mlpserve.scoring.cluster import connected
-from mlpserve_training.dataset import Dataset
-from mlpserve_training.recipe import Network, Recipe
+from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.recipe.sections import Network, Recipe
 from mlpserve_training.search.groups import Group
 from mlpserve_training.search.outcome import Outcome
 from mlpserve_training.search.plan import Search
@@ -29,7 +29,7 @@ def on_ray(
 def search_group(
     blind: tuple[Dataset, Recipe], networks: Sequence[Network], rates: Sequence[float]
 ) -> Outcome:
+    from mlpserve_training.fitting.single_network import NetworkFitter
     from mlpserve_training.search.training import train_group
-    from mlpserve_training.single import Trial
 
-    return train_group(Trial(*blind), networks, rates)
+    return train_group(NetworkFitter(*blind), networks, rates)

@@ -5,7 +5,8 @@ The division depends on the search alone, so a laptop and a cluster train the sa
 
 import numpy as np
 
-from mlpserve.schema import Category, Matrix
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.kinds import Category
 from mlpserve_training.data.split import MAX_HELD_ROWS
 from mlpserve_training.search.plan import Search
 

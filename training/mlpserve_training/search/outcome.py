@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mlpserve
-from mlpserve.drafts import replacing, writing_to
+from mlpserve.base.atomic_write import replacing, writing_to
 from mlpserve_training.search.groups import Group
 from mlpserve_training.search.plan import Search
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mlpserve.axis import Axis
-from mlpserve.schema import Matrix
+from mlpserve.charts.axis import Axis
+from mlpserve.features.encoded import Matrix
 from mlpserve_training.report.charts import Chart, Series
 from mlpserve_training.report.templates import render
-from mlpserve_training.search.heat import heat_maps
+from mlpserve_training.search.heat_maps import heat_maps
 from mlpserve_training.search.outcome import Journal
-from mlpserve_training.search.ranking import STANDARD_ERRORS, Entry, Leaderboard
+from mlpserve_training.search.ranking import STANDARD_ERRORS, Leaderboard, RankedCandidate
 
 _LISTED = 30
 # A candidate with more than this many times the median error would squash the rest of the chart.
@@ -60,7 +60,7 @@ def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path
 
 
 def _error_against_size(board: Leaderboard) -> Chart:
-    def points(entries: Sequence[Entry]) -> tuple[Matrix, Matrix]:
+    def points(entries: Sequence[RankedCandidate]) -> tuple[Matrix, Matrix]:
         sizes = np.array([entry.parameters for entry in entries], dtype=np.float64)
         return sizes, np.array([entry.scores[board.score] for entry in entries])
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from mlpserve.errors import InvalidInput
-from mlpserve_training.dataset import Dataset
-from mlpserve_training.job import Job, plan_recipe
-from mlpserve_training.overrides import RecipeSource, gather_keys, paths_of
-from mlpserve_training.recipe import Fitting, Network, Recipe
-from mlpserve_training.recipe_file import validate
+from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.job import TrainingJob, plan_recipe
+from mlpserve_training.recipe.overrides import RecipeSource, gather_keys, paths_of
+from mlpserve_training.recipe.sections import Fitting, Network, Recipe
+from mlpserve_training.recipe.toml_file import validate
 from mlpserve_training.search.space import Candidate, Score, Space, candidates
 
 _STEPS_IN_EPOCH = 24
@@ -28,7 +28,7 @@ class SearchRecipe(Recipe):
 
 @dataclass(frozen=True)
 class Search:
-    job: Job  # its recipe's network and rate are only what the candidates start from
+    job: TrainingJob  # its recipe's network and rate are only what the candidates start from
     candidates: tuple[Candidate, ...]
     score: Score
 
@@ -40,7 +40,7 @@ class Search:
         chosen = [self.candidates[index] for index in group]
         return [*map(self.network, chosen)], [candidate.rate for candidate in chosen]
 
-    def job_for(self, candidate: Candidate) -> Job:
+    def job_for(self, candidate: Candidate) -> TrainingJob:
         """The job that trains this candidate alone."""
         recipe = self.job.recipe
         fitting = recipe.fitting.model_copy(update={"rate": candidate.rate})

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.errors import TrainingFailed
-from mlpserve.schema import Matrix
+from mlpserve.features.encoded import Matrix
 from mlpserve_training.search.groups import Group
 from mlpserve_training.search.outcome import Outcome
 from mlpserve_training.search.plan import Search
@@ -17,7 +17,7 @@ STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True)
-class Entry:
+class RankedCandidate:
     candidate: Candidate
     parameters: int
     epoch: int  # whose weights were kept
@@ -27,20 +27,20 @@ class Entry:
 
 @dataclass(frozen=True)
 class Leaderboard:
-    entries: Sequence[Entry]  # the best first, and those that diverged last
+    entries: Sequence[RankedCandidate]  # the best first, and those that diverged last
     score: Score
     rows: int  # validation rows
 
     @property
-    def best(self) -> Entry:
+    def best(self) -> RankedCandidate:
         return self.entries[0]
 
     @property
-    def smallest(self) -> Entry:
+    def smallest(self) -> RankedCandidate:
         """Of those within noise of the best."""
         return min((e for e in self.entries if e.within_noise), key=lambda e: e.parameters)
 
-    def leaders(self, count: int) -> list[tuple[int, Entry, str]]:
+    def leaders(self, count: int) -> list[tuple[int, RankedCandidate, str]]:
         """The first so many and the smallest within noise, each with its rank and a remark."""
         found, smallest = [], self.smallest
         for rank, entry in enumerate(self.entries, 1):
@@ -74,7 +74,7 @@ def rank(search: Search, groups: Sequence[Group], read: Callable[[Group], Outcom
             "no candidate's loss stayed a finite number, so nothing was published; "
             "try lower rates, or scale the features and the target"
         )
-    entries: dict[int, Entry] = {}
+    entries: dict[int, RankedCandidate] = {}
     for group in groups:
         outcome = read(group)
         _, clusters = np.unique(search.job.dataset.train.groups[outcome.rows], return_inverse=True)
@@ -82,7 +82,7 @@ def rank(search: Search, groups: Sequence[Group], read: Callable[[Group], Outcom
             finite, error = np.isfinite(row).all(), np.abs(outcome.errors[at].astype(np.float64))
             scores: dict[Score, float] = {"rmse": float(np.mean(error**2)) ** 0.5}
             scores["mae"] = float(error.mean())
-            entries[index] = Entry(
+            entries[index] = RankedCandidate(
                 search.candidates[index],
                 int(outcome.parameters[at]),
                 int(outcome.epochs[at]),

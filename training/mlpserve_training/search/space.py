@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from mlpserve.base.frozen import Frozen
 from mlpserve.errors import InvalidInput
-from mlpserve.schema import Frozen
-from mlpserve_training.recipe import MAX_LAYERS, MAX_UNITS, Activation, Layer, Network
+from mlpserve_training.recipe.sections import MAX_LAYERS, MAX_UNITS, Activation, Layer, Network
 
 MAX_CANDIDATES = 10_000
 

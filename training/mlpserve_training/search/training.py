@@ -7,20 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from mlpserve.cores import usable_cores
+from mlpserve.base.cores import usable_cores
 from mlpserve_training.backend import tf
-from mlpserve_training.loop import Progress
-from mlpserve_training.outputs import answers
-from mlpserve_training.recipe import Network
+from mlpserve_training.fitting.loop import Progress
+from mlpserve_training.fitting.single_network import NetworkFitter
+from mlpserve_training.networks.outputs import answers
+from mlpserve_training.recipe.sections import Network
 from mlpserve_training.search.groups import Group
 from mlpserve_training.search.outcome import Outcome
 from mlpserve_training.search.plan import Search
-from mlpserve_training.single import Trial
 
 
 @np.errstate(all="ignore")  # a candidate may diverge
 def train_group(
-    trial: Trial,
+    trial: NetworkFitter,
     networks: Sequence[Network],
     rates: Sequence[float],
     progress: Progress | None = None,
@@ -48,7 +48,7 @@ def locally(
     search: Search, groups: Sequence[Group], progress: Callable[[Group, float], None]
 ) -> Generator[tuple[Group, Outcome]]:
     """A group on each core. Closing the iterator stops each at the end of its epoch."""
-    trial, stopped = Trial(*search.blind), threading.Event()
+    trial, stopped = NetworkFitter(*search.blind), threading.Event()
 
     def advance(group: Group, share: float) -> None:
         if stopped.is_set():

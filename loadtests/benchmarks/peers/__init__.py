@@ -1,0 +1,1 @@
+"""The peer benchmark: mlpserve against other model servers."""

@@ -1,0 +1,49 @@
+"""A result in words and cells, for the terminal and the page alike."""
+
+from mlpserve.base.formatting import counted
+from mlpserve_loadtests.results.records import Result, Series, Step, figure
+
+_SHOWN = ("p50", "p90", "p99", "p99.9", "max")
+HEADINGS = ("Load", "Replies/s", *_SHOWN, "Errors", "Batch", "Queue")
+LEGEND = "Times are in ms. Batch is the mean rows in a call of the model, and Queue its mean wait."
+
+
+def heading(result: Result, series: Series) -> str:
+    rows = f"{counted(result.rows, 'row')} a request"
+    return f"{result.model} on {series.server} at {series.url}: {series.protocol}, {rows}"
+
+
+def cells(step: Step) -> tuple[str, ...]:
+    figures = (step.rate, *map(step.latency_ms.get, _SHOWN), step.failed)
+    server = (step.mean_batch_rows, step.mean_queue_ms)
+    return (step.label + " *" * step.generator_limited, *map(figure, figures + server))
+
+
+def remarks(result: Result, series: Series) -> list[str]:
+    lines = []
+    for mark in ("* ", ""):  # one note of each kind stands for the others
+        noted = [s for s in series.steps if s.note and s.generator_limited == bool(mark)]
+        lines += [f"{mark}{step.label}: {step.note}" for step in noted[:1]]
+    lines += [
+        f"{step.label}: {errors.count:,} x {kind}, such as: {errors.example}"
+        for step in series.steps
+        for kind, errors in step.errors.items()
+    ]
+    if result.p99_budget_ms is not None:
+        budget = f"a p99 of {figure(result.p99_budget_ms)} ms"
+        best = series.best
+        if best is None:
+            return [*lines, f"No rate was within {budget}."]
+        above = series.steps[series.steps.index(best) + 1 :][:1]
+        limited = any(step.generator_limited for step in above)
+        doubt = " The generator ended the sweep, so the server may manage more." * limited
+        lines.append(f"The highest rate within {budget} is {figure(best.asked_rate)}/s.{doubt}")
+    return lines
+
+
+def verdicts(result: Result) -> list[str]:
+    urls = [series.url for series in result.series]
+    return [
+        f"At {load}, {urls[0]} served {ratio:.2f} times as many as {urls[1]}."
+        for load, ratio in result.ratios.items()
+    ] + [f"FAILED: {failure}" for failure in result.failures]

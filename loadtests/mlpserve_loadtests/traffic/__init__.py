@@ -1,0 +1,1 @@
+"""Making requests, sending them and checking the replies."""

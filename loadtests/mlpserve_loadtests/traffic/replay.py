@@ -1,0 +1,80 @@
+"""A table's rows as a caller would send them. They are read as `mlpserve predict` reads them."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mlpserve.errors import InvalidInput
+from mlpserve.features.kinds import Feature, Time
+from mlpserve.features.validator import Coded, Validator
+from mlpserve.scoring import pipeline
+from mlpserve.scoring.scorer import Inputs, read_column
+from mlpserve.tables import ReadOptions, Table
+from mlpserve.tables.source import Piece
+from mlpserve_loadtests.target import Target
+from mlpserve_loadtests.traffic.script import Cells
+
+MOST_ROWS = 100_000
+_MOST_CELLS = 2_000_000
+
+
+def read(path: Path, target: Target, options: ReadOptions) -> tuple[Cells, list[str]]:
+    """The rows, and notes for the user. Raises `InvalidInput` at a row that the model refuses."""
+    inputs = Inputs(target.schema, columns=(), units={}, options=options)
+    most = max(1, min(MOST_ROWS, _MOST_CELLS // len(target.schema.features)))
+    files, notes = pipeline.table_files(path)
+    pieces = pipeline.Pieces(files, inputs)
+    parts: list[Cells] = []
+    with closing(pieces.results(partial(_piece, target, inputs))) as results:  # type: ignore[type-var]
+        for (cells, noted), _ in results:
+            parts.append(cells)
+            notes += noted
+            if sum(map(len, parts)) > most:
+                notes.append(f"Only the first {most:,} rows of {path} are replayed.")
+                break
+    if not any(map(len, parts)):
+        raise InvalidInput(f"{path} has no rows of data")
+    return np.concatenate(parts)[:most], [*dict.fromkeys(notes)]
+
+
+def _piece(target: Target, inputs: Inputs, piece: Piece) -> tuple[Cells, tuple[str, ...]]:
+    schema, table = target.schema, piece.read().whole()
+    if not target.native and any(slot.width > 1 for slot in target.slots):
+        table = _by_position(table, target)
+    table = inputs.named(table)
+    names = {feature.name: name for feature, name in inputs.features(table)}
+    cells = np.full((len(table), len(schema.features)), None)
+    if not len(table):
+        return cells, table.notes
+    for column, feature in enumerate(schema.features):
+        if feature.name in names:
+            cells[:, column] = _values(table, feature, names[feature.name])
+    _, refusals = Validator(schema).sift(dict(zip(schema.names, cells.T.tolist(), strict=True)))
+    if refusal := next(refusals, None):
+        place = table.where(refusal.row or 0, names[refusal.feature or ""])
+        raise InvalidInput(f"{place}: {refusal.message}")
+    return cells, table.notes
+
+
+def _by_position(table: Table, target: Target) -> Table:
+    """Another server's matrix has no names for its columns."""
+    if len(table.names) != len(target.schema.names):
+        raise InvalidInput(
+            f"{table.label} has {len(table.names)} columns, but the model takes "
+            f"{len(target.schema.names)} values a row, by position"
+        )
+    return table.named(target.schema.names)
+
+
+def _values(table: Table, feature: Feature, name: str) -> Cells:
+    column, read = read_column(table, feature, name)
+    if isinstance(column, Coded):
+        return np.array(column.values, dtype=object).take(column.codes)
+    assert read is not None
+    table.refuse_damage({name: read})
+    if isinstance(feature, Time):
+        moments = np.asarray(column).tolist()
+        return np.array([moment and moment.isoformat() for moment in moments], dtype=object)
+    return np.where(np.isnan(read.array), None, read.array)  # type: ignore[call-overload,no-any-return]

@@ -1,1 +1,0 @@
-"""The peer benchmark: mlpserve against other model servers. Run `python -m loadtests.peers`."""

@@ -1,0 +1,1 @@
+"""Trained models on disk: the manifest, the models folder, and which version is live."""

@@ -1,0 +1,1 @@
+"""Charts and the page shell, for every HTML report."""

@@ -1,0 +1,130 @@
+"""`mlpserve search`: train many networks at once, rank them, and publish the winner."""
+
+import time
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from mlpserve.base import extras
+from mlpserve.base.formatting import figure
+from mlpserve.cli.display.terminal import print_json, print_table, say
+from mlpserve.cli.options.arguments import DEFAULT_MODELS, JsonOption, ModelsOption, PromoteOption
+from mlpserve.cli.options.preparing import RecipeOption, TableArgument, prepares_table
+from mlpserve.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from mlpserve_training.search.ranking import Leaderboard
+    from mlpserve_training.search.running import Run
+
+_LISTED = 10
+
+
+@prepares_table
+def command(
+    table: TableArgument = None,
+    *,
+    recipe: RecipeOption = None,
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="Try only N candidates, drawn at random.")
+    ] = None,
+    publish: Annotated[
+        Literal["best", "smallest", "none"],
+        typer.Option(help="The best candidate, or the smallest within noise of it."),
+    ] = "best",
+    ray: Annotated[
+        str | None,
+        typer.Option("--ray", metavar="ADDRESS", help="Train on this running Ray cluster."),
+    ] = None,
+    models: ModelsOption = DEFAULT_MODELS,
+    promote: PromoteOption = False,
+    json: JsonOption = False,
+    options: dict[str, Any],
+) -> None:
+    """Try many widths, depths, activations and rates, and publish the winner.
+
+    The same command resumes a search that was interrupted.
+    """
+    extras.require("train")
+    if ray is not None:
+        extras.require("ray")
+    if promote and publish == "none":
+        raise InvalidInput("--promote needs a version, but --publish none makes none")
+    from mlpserve.bundles.store import Store
+    from mlpserve.cli.display import training_screen as screen
+    from mlpserve_training.search.plan import plan_search
+    from mlpserve_training.search.running import Run
+
+    search, store = plan_search(table, recipe, samples, **options), Store(models)
+    run, trained = Run(search, models / search.job.name), None
+    with screen.aside(json):
+        screen.print_plan(search.job)
+        board = _finish(run, ray)
+        from mlpserve_training.search.pages import record, write_results
+
+        leaderboard, page = write_results(run.journal, search.job.name, board)
+        _print_leaders(board)
+        say(f"Leaderboard: {leaderboard}")
+        say(f"Heat maps and error against size: {page}")
+        if publish != "none":
+            winner = (board.best if publish == "best" else board.smallest).candidate
+            say("")
+            say(f"Training {winner}, alone, to publish it.")
+            trained = screen.fit(search.job_for(winner), store, promote)
+            screen.print_next_step(trained, store, promote)
+    if json:
+        found = {
+            "candidates": len(board.entries),
+            "resumed": run.resumed,
+            "rank_by": board.score,
+            "best": record(board, 1),
+            "smallest": record(board, board.entries.index(board.smallest) + 1),
+            "leaderboard": leaderboard,
+            "page": page,
+        }
+        print_json((screen.record(trained) if trained else {}) | {"search": found})
+
+
+def _finish(run: "Run", ray: str | None) -> "Leaderboard":
+    from mlpserve.cli.display.training_screen import progress
+
+    count, fitting = len(run.search.candidates), run.search.job.recipe.fitting
+    length = f"{fitting.epochs:,} epochs in batches of {fitting.batch_size:,}"
+    say(f"Candidates: {count:,}, for {length}.")
+    if run.resumed:
+        say(f"Resuming: {run.resumed:,} were already trained.")
+    began = time.monotonic()
+    try:
+        with progress("Searching") as advance:
+            board = run.finish(ray, advance)
+    except KeyboardInterrupt:
+        say("Interrupted. The same command resumes the search.", stderr=True)
+        raise
+    if count > run.resumed:
+        say(f"Trained {count - run.resumed:,} in {time.monotonic() - began:,.1f} s.")
+    return board
+
+
+def _print_leaders(board: "Leaderboard") -> None:
+    rows = [
+        (
+            *(str(rank), entry.candidate.layers, f"{entry.candidate.rate:g}"),
+            *(f"{entry.parameters:,}", *(figure(entry.scores.get(k)) for k in ("rmse", "mae"))),
+            remark,
+        )
+        for rank, entry, remark in board.leaders(_LISTED)
+    ]
+    say("")
+    print_table(("rank", "layers", "rate", "parameters", "RMSE", "MAE", ""), rows, ("RMSE", "MAE"))
+    say("")
+    close = sum(entry.within_noise for entry in board.entries) - 1
+    say(
+        f"Ranked by {board.score.upper()} on {board.rows:,} validation rows. "
+        f"Others within noise of the best: {close:,}."
+    )
+    if diverged := sum(not entry.scores for entry in board.entries):
+        say(f"Diverged, and ranked last: {diverged:,}.")
+    if board.smallest is not board.best:
+        say(
+            f"The smallest of those has {board.smallest.parameters:,} parameters against "
+            f"{board.best.parameters:,}; --publish smallest publishes it."
+        )

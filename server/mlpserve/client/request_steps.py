@@ -1,0 +1,221 @@
+"""What to send, and what to do with each reply: splitting, pinning, retrying and the deadline.
+
+There is no I/O here. Each call is a generator that yields a request with the seconds that are left
+for it, or seconds to sleep. It is sent the answer, or thrown the failure.
+"""
+
+import math
+import random
+import re
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mlpserve.client.codec import Codec, Encoded
+from mlpserve.client.endpoint import Endpoint
+from mlpserve.client.messages import UNREADABLE, Ask, ModelMetadata, Transient
+from mlpserve.errors import InvalidInput, MlpserveError, ModelNotFound, Remark, TooLarge, quote
+from mlpserve.features.schema import Schema
+from mlpserve.features.validator import MAX_WARNINGS
+from mlpserve.prediction import Prediction
+
+T = TypeVar("T")
+Step = tuple[Ask, float] | float
+Steps = Generator[Step, Any, T]
+Version = int | str | None
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+_LONGEST_TIMEOUT = 1e6  # what "none" means: sockets and gRPC both want a finite number
+_REMEMBER_SECONDS = 10
+# The server decodes a larger request on a thread, one at a time, and neither side's caches hold it.
+_PIECE_BYTES = 1 << 20
+# Only these can be one segment of a path, whatever a proxy or the server decodes on the way.
+_SEGMENT = re.compile(r"\w[\w.-]*", re.ASCII)
+_UNLISTED = re.compile(r"([\d,]+) more warnings .*")
+
+
+@dataclass(slots=True)
+class _Known:
+    """What the server last said about a model, and about its own limits."""
+
+    model: str
+    version: str
+    codec: Codec
+    most_rows: int
+    most_bytes: int
+    until: float
+
+
+class RequestSteps:
+    """Any thread or task may use it: its one piece of state is a cache."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float | None, retries: int) -> None:
+        if retries < 0:
+            raise InvalidInput(f"retries must be 0 or more, not {quote(retries)}")
+        self._endpoint, self._retries = endpoint, retries
+        self._timeout = _seconds(math.inf if timeout is None else timeout)
+        self._known: dict[tuple[str, str], _Known] = {}
+
+    def ready(self, model: str | None, version: Version, timeout: float | None) -> Steps[bool]:
+        try:
+            ask = Ask("ready") if model is None else Ask("model_ready", *_named(model, version))
+            return bool((yield ask, self._deadline(timeout) - monotonic()))
+        except (Transient, ModelNotFound):
+            return False
+
+    def server(self, timeout: float | None) -> Steps[dict[str, Any]]:
+        found: dict[str, Any] = yield from self._ask(Ask("server"), self._deadline(timeout))
+        return found
+
+    def models(self, timeout: float | None) -> Steps[dict[str, list[str]]]:
+        found: dict[str, list[str]] = {}
+        for name, version in (yield from self._ask(Ask("index"), self._deadline(timeout))):
+            found.setdefault(name, []).append(version)
+        return found
+
+    def metadata(self, model: str, version: Version, timeout: float | None) -> Steps[ModelMetadata]:
+        return (yield from self._metadata(*_named(model, version), self._deadline(timeout)))
+
+    def predict(
+        self, model: str, rows: Any, version: Version, timeout: float | None
+    ) -> Steps[Prediction]:
+        deadline, key = self._deadline(timeout), _named(model, version)
+        known = self._recall(key) or (yield from self._learn(key, deadline))
+        with suppress(InvalidInput):
+            return (yield from self._predict(known, key[1], rows, deadline))
+        # The schema may have changed, or a canary's may differ. This time, neither can be so.
+        known = yield from self._learn(key, deadline)
+        return (yield from self._predict(known, known.version, rows, deadline))
+
+    def _predict(self, known: _Known, pin: str, rows: Any, deadline: float) -> Steps[Prediction]:
+        """Send the pieces in turn. Whichever version answers the first answers them all."""
+        encoded = Encoded(rows, known.codec)
+        size = min(known.most_rows, encoded.rows_within(known.most_bytes))
+        answers: dict[int, Prediction] = {}
+        start = 0
+        while start < encoded.count:
+            stop = min(start + size, encoded.count)
+            try:
+                ask = Ask("infer", known.model, pin, encoded.inputs(start, stop))
+                answer: Prediction = yield from self._ask(ask, deadline)
+            except TooLarge:  # a proxy's limit, or one that was lowered a moment ago
+                if not (size := (stop - start) // 2):
+                    raise
+                continue
+            except MlpserveError as error:
+                raise _moved_error(error, start) from None
+            if answer.values.shape[1] != stop - start or pin not in ("", answer.model_version):
+                raise self._endpoint.foreign()
+            if not pin and answer.model_version != known.version:
+                key = (known.model, answer.model_version)
+                other = self._recall(key) or (yield from self._learn(key, deadline))
+                if other.codec.reading != known.codec.reading:
+                    return (yield from self._predict(other, other.version, rows, deadline))
+            answers[start], start, pin = answer, stop, answer.model_version
+        values = np.concatenate([answer.values for answer in answers.values()], axis=1)
+        return Prediction(pin, values, _joined_warnings(answers))
+
+    def _recall(self, key: tuple[str, str]) -> _Known | None:
+        known = self._known.get(key)
+        if known and (now := monotonic()) >= known.until:
+            known.until = now + _REMEMBER_SECONDS  # one caller asks again, while the others go on
+            return None
+        return known
+
+    def _learn(self, key: tuple[str, str], deadline: float) -> Steps[_Known]:
+        found = yield from self._metadata(*key, deadline)
+        limits = (yield from self._ask(Ask("server"), deadline))["limits"]
+        most_bytes, now = min(limits["request_bytes"], _PIECE_BYTES), monotonic()
+        until, codec = now + _REMEMBER_SECONDS, Codec(found.schema)
+        known = _Known(found.name, found.version, codec, limits["request_rows"], most_bytes, until)
+        fresh = {name: one for name, one in self._known.copy().items() if now < one.until}
+        self._known = fresh | {key: known}
+        return known
+
+    def _metadata(self, model: str, version: str, deadline: float) -> Steps[ModelMetadata]:
+        found = yield from self._ask(Ask("interface", model, version), deadline)
+        try:
+            schema, outputs = Schema.model_validate(found["schema"]), tuple(found["outputs"])
+            return ModelMetadata(model, found["version"], schema, outputs, found["example"])
+        except UNREADABLE:
+            raise self._endpoint.foreign() from None
+
+    def _ask(self, ask: Ask, deadline: float) -> Steps[Any]:
+        """No request changes the server, so any may be repeated; only `Transient` is worth it."""
+        attempt = 0
+        while (left := deadline - monotonic()) > 0:
+            try:
+                return (yield ask, left)
+            except Transient as failed:
+                longest = min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE)
+                pause = failed.pause + random.uniform(longest / 2, longest)
+                if attempt >= self._retries or monotonic() + pause >= deadline:
+                    raise failed.error from None
+            attempt += 1
+            yield pause
+        raise self._endpoint.late()
+
+    def _deadline(self, timeout: float | None) -> float:
+        return monotonic() + (self._timeout if timeout is None else _seconds(timeout))
+
+
+def advance(steps: Steps[T], answer: Any, error: Exception | None) -> tuple[Step | None, T]:
+    """The next step, or else None and the call's result."""
+    try:
+        return (steps.throw(error) if error else steps.send(answer)), answer
+    except StopIteration as finished:
+        return None, finished.value
+
+
+def _seconds(timeout: float) -> float:
+    if not timeout > 0:
+        raise InvalidInput(f"the timeout must be more than 0 seconds, not {quote(timeout)}")
+    return min(timeout, _LONGEST_TIMEOUT)
+
+
+def _named(model: str, version: Version) -> tuple[str, str]:
+    """A model and its version, which is empty for the live one. `model` may be `name:version`."""
+    if not isinstance(model, str):
+        raise InvalidInput(f"the first argument is the model's name, not a {type(model).__name__}")
+    if version is None and ":" in model:
+        model, _, version = model.rpartition(":")
+    if not _SEGMENT.fullmatch(model):
+        raise ModelNotFound(f"there is no model {quote(model)}")
+    if version is not None and not _SEGMENT.fullmatch(str(version)):
+        raise ModelNotFound(f"model {quote(model)} has no version {quote(version)}")
+    return model, "" if version is None else str(version)
+
+
+def _moved(remark: Remark, start: int) -> Remark:
+    return remark if remark.row is None else replace(remark, row=remark.row + start)
+
+
+def _moved_error(error: MlpserveError, start: int) -> MlpserveError:
+    """An error about the piece that begins at row `start`, in the caller's numbering."""
+    if not (start and error.details):
+        return error
+    details = [_moved(remark, start) for remark in error.details]
+    return type(error)(str(error).replace(str(error.details[0]), str(details[0]), 1), details)
+
+
+def _joined_warnings(answers: dict[int, Prediction]) -> Sequence[Remark]:
+    """What one request for all the rows would have drawn."""
+    if len(answers) == 1:
+        return answers[0].warnings
+    listed: list[Remark] = []
+    unlisted = 0
+    for start, answer in answers.items():
+        for remark in answer.warnings:
+            if remark.row is None and (count := _UNLISTED.fullmatch(remark.message)):
+                unlisted += int(count[1].replace(",", ""))
+            elif len(listed) < MAX_WARNINGS:
+                listed.append(_moved(remark, start))
+            else:
+                unlisted += 1
+    if unlisted:
+        listed.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
+    return listed or ()

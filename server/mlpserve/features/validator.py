@@ -1,0 +1,388 @@
+"""The one input validator: every request, frame and file becomes `Rows` here.
+
+Pydantic decides what is wrong with a value. Arrays are screened in NumPy against the same limits,
+and only the cells that fail go to pydantic, so that every way in gives the same message.
+"""
+
+import math
+import struct
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice, starmap
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import SchemaValidator, ValidationError, core_schema
+
+from mlpserve.errors import InvalidInput, Remark, TooLarge, quote
+from mlpserve.features.encoded import UNSEEN, Matrix
+from mlpserve.features.faults import (
+    MAX_DETAILS,
+    Faults,
+    cause_of,
+    cell_schema,
+    limits_of,
+    named_schema,
+)
+from mlpserve.features.kinds import Category, Feature, Number, Time
+from mlpserve.features.kinds.number import in_any_width
+from mlpserve.features.schema import Schema
+
+MAX_WARNINGS = 100
+# A number draws a warning when it is outside the training range by this share of the range.
+RANGE_MARGIN = 0.1
+# Rows go to pydantic in pieces, which bounds the errors it collects and its hold on the GIL.
+_PIECE_ROWS = 1000
+_PIECE_VALUES = 32_000
+_SCREENED_VALUES = 1000  # below this, pydantic is done before NumPy has started
+_TILED_VALUES = 16_384
+_UNSEEN_BYTES = struct.pack("d", UNSEEN)
+_ROW_TYPES = {dict, list, tuple}
+_JSON_TYPES = {*_ROW_TYPES, float, int, str, type(None)}
+
+
+@dataclass(slots=True, eq=False)
+class Rows:
+    """Validated input. Only `Validator` makes these.
+
+    `data` holds an encoded matrix (see `schema`), row by row. A batch is the join of its requests'
+    buffers, so a small request never pays for an array of its own.
+    """
+
+    data: bytes | Matrix
+    count: int
+    unseen: dict[tuple[int, int], object] | None = None  # (row, column) -> the category as sent
+    observed: bool = True  # False keeps made-up rows out of the drift window
+
+    @property
+    def matrix(self) -> Matrix:
+        return np.frombuffer(self.data).reshape(self.count, -1)
+
+
+@dataclass(frozen=True, slots=True)
+class Coded:
+    """A dictionary-encoded column: row `i` holds `values[codes[i]]`. Each is checked once."""
+
+    values: Sequence[object]
+    codes: NDArray[np.integer]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, row: int) -> object:
+        return self.values[self.codes[row]]
+
+
+# In an array of numbers NaN means missing; among Python values only None does.
+Column = NDArray[Any] | Coded | Sequence[object]
+
+
+class Validator:
+    """Stateless once built, so any thread may call it."""
+
+    def __init__(self, schema: Schema, max_rows: int = sys.maxsize) -> None:
+        self.schema = schema
+        self.max_rows = max_rows
+        features = schema.features
+        cells = [cell_schema(feature) for feature in features]
+        self._cells = [SchemaValidator(core_schema.list_schema(cell)) for cell in cells]
+        self._named = SchemaValidator(core_schema.list_schema(named_schema(schema, cells)))
+        self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
+        self._row = SchemaValidator(core_schema.tuple_schema(cells)).validate_python
+        self.width, self.names = len(features), frozenset(schema.names)
+        self.numeric = schema.numeric  # as plain attributes, these are quicker to read
+        self._faults = Faults(schema)
+        self._most_keys = len(features) + len(schema.ignored)
+        self._piece_rows = min(_PIECE_ROWS, max(_PIECE_VALUES // len(features), 1))
+        self._in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = (
+            itemgetter(*schema.names) if len(features) > 1 else lambda row: (row[schema.names[0]],)
+        )
+        self._pack = struct.Struct(f"{len(features)}d").pack
+        self._categories = [i for i, f in enumerate(features) if isinstance(f, Category)]
+        self._markers = {
+            i: in_any_width(f.markers)
+            for i, f in enumerate(features)
+            if isinstance(f, Number) and f.markers
+        }
+        self._takes_null = np.array([feature.takes_null for feature in features])
+        self._lowest, self._highest = np.array([limits_of(f) for f in features]).T.copy()
+        self._tightest = self._lowest.max(), self._highest.min()
+
+    def rows(self, rows: Sequence[Any]) -> Rows:
+        """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
+        count, data = len(rows), b""
+        if count == 1:
+            try:  # the usual request, with nothing wrong, missing or extra
+                row = rows[0]
+                values = self._in_order(row) if (kind := type(row)) is dict else row
+                usual = kind in _ROW_TYPES and len(row) == self.width
+                data = self._pack(*self._row(values)) if usual else b""
+            except (ValidationError, KeyError, TypeError, struct.error):
+                pass
+        if not data:
+            self.check_count(count)
+            if not (kinds := {*map(type, rows)}) <= _JSON_TYPES:
+                rows = [*starmap(_by_label, enumerate(rows))]
+                kinds = {*map(type, rows)}
+            size = self._piece_rows
+            starts = range(0, count, size)
+            data = b"".join([self._encode(rows[at : at + size], at, kinds) for at in starts])
+        valid = Rows(data, count)
+        # The search can match across cells, but it cannot miss: the array then decides.
+        if self._categories and _UNSEEN_BYTES in data:
+            valid.unseen = self._unseen(
+                valid.matrix, lambda row, column: self._sent(rows[row], column)
+            )
+        return valid
+
+    def flat(self, values: Sequence[Any]) -> Rows:
+        """An all-numeric model's values in one list, row after row."""
+        if len(values) == self.width:
+            return self.rows((values,))
+        self.check_count(count := len(values) // self.width)
+        if data := self._screen(values):
+            return Rows(data, count)
+        return self.rows([*zip(*[iter(values)] * self.width, strict=True)])
+
+    def matrix(self, values: NDArray[Any]) -> Rows:
+        """An array `[rows, features]` in schema order."""
+        width = len(self.schema.features)
+        if values.ndim != 2 or values.shape[1] != width:
+            raise InvalidInput(f"the shape is {list(values.shape)}, not [rows, {width}]")
+        self.check_count(len(values))
+        if self._markers or not (self.numeric and values.dtype.kind in "fiu"):
+            return self.columns(dict(zip(self.schema.names, values.T, strict=True)))
+        encoded = np.ascontiguousarray(values, dtype=np.float64)
+        self._refuse_faults(encoded, lambda row, column: encoded[row, column])
+        return Rows(encoded, len(encoded))
+
+    def columns(self, columns: Mapping[str, Column]) -> Rows:
+        """One column for each feature, by name."""
+        encoded, sent = self._encode_columns(columns)
+        self._refuse_faults(encoded, sent)
+        return Rows(encoded, len(encoded), self._unseen(encoded, sent))
+
+    def sift(self, columns: Mapping[str, Column]) -> tuple[Matrix, Iterator[Remark]]:
+        """As `columns`, but a bad row does not stop the others.
+
+        Returns every row, encoded, and the first fault of each row that must not be run.
+        """
+        encoded, sent = self._encode_columns(columns)
+        bad = self._bad_cells(encoded)
+        rows = np.flatnonzero(bad.any(axis=1)).tolist() if bad.any() else []
+        return encoded, (self._fault(encoded, sent, row, int(bad[row].argmax())) for row in rows)
+
+    def check_count(self, rows: int) -> None:
+        if not rows:
+            raise InvalidInput("there are no rows")
+        if rows > self.max_rows:
+            raise TooLarge(f"{rows:,} rows are more than the limit of {self.max_rows:,} a request")
+
+    def check_names(self, names: Set[str]) -> None:
+        if names != self.names:
+            self._faults.check_names(names)
+
+    def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
+        """Which cells draw a warning."""
+        count, (low, high) = len(encoded), self._usual
+        # Arrays of one shape compare four times as fast as a row that is broadcast.
+        low, high = (low[:count], high[:count]) if count <= len(low) else (low[0], high[0])
+        unusual: NDArray[np.bool_] = (encoded < low) | (encoded > high)
+        return unusual
+
+    @cached_property
+    def _usual(self) -> tuple[Matrix, Matrix]:
+        low, high = zip(*map(_usual, self.schema.features), strict=True)
+        rows = min(1024, max(_TILED_VALUES // self.width, 1))
+        return np.tile(low, (rows, 1)), np.tile(high, (rows, 1))
+
+    def warnings(self, rows: Rows, unusual: NDArray[np.bool_]) -> list[Remark]:
+        """Word the warnings of `rows`, given its cells from `unusual`."""
+        encoded = rows.matrix
+        remarks = []
+        for row, column in islice(_cells_of(unusual), MAX_WARNINGS):
+            feature, value = self.schema.features[column], float(encoded[row, column])
+            if isinstance(feature, Number) and feature.seen:
+                low, high = feature.seen
+                side = "below" if value < low else "above"
+                span = f"{quote(low)} to {quote(high)}"
+                message = f"{quote(value)} is {side} the training range {span}"
+            else:
+                message = f"{quote((rows.unseen or {})[row, column])} was not seen in training"
+            remarks.append(Remark(row, feature.name, message))
+        if unlisted := np.count_nonzero(unusual) - len(remarks):
+            remarks.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
+        return remarks
+
+    def _encode(self, rows: Sequence[Any], first: int, kinds: set[type]) -> bytes:
+        if len(rows) > 1 and (plain := self._positional(rows, kinds)):
+            if self.numeric and (data := self._screen([*chain.from_iterable(plain)])):
+                return data
+            with suppress(ValidationError):
+                return self._packed(self._listed.validate_python(plain))
+        try:
+            if isinstance(rows[0], dict):
+                for index, row in enumerate(rows):  # or pydantic would make an error for each key
+                    if type(row) is dict and len(row) > self._most_keys + MAX_DETAILS:
+                        self._faults.check_names(row.keys(), first + index)
+                values = [*map(self._in_order, self._named.validate_python(rows))]
+            elif isinstance(rows[0], list | tuple) or self.width > 1:
+                values = self._listed.validate_python(rows)
+            else:
+                values = self._listed.validate_python([(value,) for value in rows])
+        except ValidationError as error:
+            raise self._faults.of_rows(error, rows, first) from None
+        return self._packed(values)
+
+    def _positional(self, rows: Sequence[Any], kinds: set[type]) -> Sequence[Any] | None:
+        """Rows that hold exactly the features, in order: so they cost a third as much to check."""
+        if kinds <= _ROW_TYPES and {*map(len, rows)} == {self.width}:
+            with suppress(KeyError, TypeError):
+                return [*map(self._in_order, rows)] if dict in kinds else rows
+        return None
+
+    def _screen(self, values: Sequence[Any]) -> bytes | None:
+        """An all-numeric model's values, row after row, if NumPy finds nothing amiss."""
+        if len(values) < _SCREENED_VALUES or self._markers:
+            return None
+        try:
+            data = struct.Struct(f"{len(values)}d").pack(*values)
+        except struct.error:
+            return None
+        flat = np.frombuffer(data)
+        # Booleans pack too, and can only have become 0 or 1.
+        suspects = np.flatnonzero((flat == 0) | (flat == 1)).tolist()
+        if not {*map(type, map(values.__getitem__, suspects))} <= {int, float}:
+            return None
+        return data if self._within_limits(flat.reshape(-1, self.width)) else None
+
+    def _packed(self, values: list[Any]) -> bytes:
+        try:
+            return b"".join(starmap(self._pack, values))
+        except struct.error:  # a None, which NumPy turns into NaN
+            return np.array(values, dtype=np.float64).tobytes()
+
+    def _sent(self, row: Any, column: int) -> object:
+        if isinstance(row, dict):
+            return row[self.schema.names[column]]
+        return row[column] if isinstance(row, list | tuple) else row
+
+    def _unseen(
+        self, encoded: Matrix, sent: Callable[[int, int], object]
+    ) -> dict[tuple[int, int], object]:
+        cells = islice(_cells_of(encoded[:, self._categories] == UNSEEN), MAX_WARNINGS)
+        places = ((row, self._categories[index]) for row, index in cells)
+        return {place: sent(*place) for place in places}
+
+    def _encode_columns(
+        self, columns: Mapping[str, Column]
+    ) -> tuple[Matrix, Callable[[int, int], object]]:
+        """The encoded matrix, infinite where a value is bad, and a look-up of values as sent."""
+        schema = self.schema
+        self.check_names(columns.keys())
+        lengths = {name: len(columns[name]) for name in schema.names if name in columns}
+        leader, count = next(iter(lengths.items()), ("", 0))
+        for name, length in lengths.items():
+            if length != count:
+                cause = f"has {length:,} rows, but {quote(leader)} has {count:,}"
+                raise InvalidInput.of([Remark(None, name, cause)])
+        self.check_count(count)
+        encoded = np.full((len(schema.features), count), np.nan)
+        for index, name in enumerate(schema.names):
+            if name in columns:
+                encoded[index] = self._encode_column(index, columns[name])
+        return encoded.T.copy(), lambda row, column: _cell(columns[schema.names[column]], row)
+
+    def _encode_column(self, index: int, column: Column) -> NDArray[Any]:
+        if isinstance(column, Coded):
+            return self._encode_column(index, column.values).take(column.codes)
+        if isinstance(column, np.ndarray):
+            if column.dtype.kind == "M" and isinstance(self.schema.features[index], Time):
+                moments = column.astype("datetime64[us]", copy=False)
+                return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
+            if column.dtype.kind not in "fiu":
+                return self._encode_column(index, [_cell(column, i) for i in range(len(column))])
+            if index in self._markers:
+                marked = np.isin(column, self._markers[index])
+                return np.where(marked, np.nan, column)
+            if isinstance(self.schema.features[index], Number):
+                return column
+            values, codes = np.unique(column, return_inverse=True)
+            distinct = [_cell(values, i) for i in range(len(values))]
+            return self._encode_column(index, Coded(distinct, codes))
+        encoded = np.full(len(column), np.inf)
+        for at in range(0, len(column), _PIECE_ROWS):
+            piece = column[at : at + _PIECE_ROWS]
+            try:
+                encoded[at : at + len(piece)] = self._cells[index].validate_python(piece)
+            except ValidationError as error:
+                bad = {found["loc"][0] for found in error.errors(include_url=False)}
+                good = [row for row in range(len(piece)) if row not in bad]
+                encoded[at:][good] = self._cells[index].validate_python([piece[i] for i in good])
+        return encoded
+
+    def _refuse_faults(self, encoded: Matrix, sent: Callable[[int, int], object]) -> None:
+        if self._within_limits(encoded):
+            return
+        bad = self._bad_cells(encoded)
+        cells = islice(_cells_of(bad), MAX_DETAILS)
+        if faults := [self._fault(encoded, sent, row, column) for row, column in cells]:
+            raise InvalidInput.of(faults, int(np.count_nonzero(bad)))
+
+    def _within_limits(self, encoded: Matrix) -> bool:
+        """False if any cell is missing."""
+        low, high = self._tightest
+        if low <= encoded.min() and encoded.max() <= high:
+            return True
+        return bool(((encoded >= self._lowest) & (encoded <= self._highest)).all())
+
+    def _bad_cells(self, encoded: Matrix) -> NDArray[np.bool_]:
+        within = (encoded >= self._lowest) & (encoded <= self._highest)
+        bad: NDArray[np.bool_] = ~(within | (np.isnan(encoded) & self._takes_null))
+        return bad
+
+    def _fault(
+        self, encoded: Matrix, sent: Callable[[int, int], object], row: int, column: int
+    ) -> Remark:
+        feature = self.schema.features[column]
+        value = None if np.isnan(encoded[row, column]) else sent(row, column)
+        try:
+            self._cells[column].validate_python([value])
+        except ValidationError as error:
+            return Remark(row, feature.name, cause_of(feature, error.errors()[0]))
+        raise AssertionError(f"the array check and pydantic disagree about {quote(value)}")
+
+
+def _by_label(index: int, row: Any) -> Any:
+    """A named tuple or a pandas series as a dict: pydantic would read it by position."""
+    if isinstance(row, Set):
+        raise InvalidInput.of([Remark(index, None, "a set has no order; use a list or a dict")])
+    if hasattr(row, "_asdict"):
+        return row._asdict()
+    return dict(row.items()) if hasattr(row, "items") else row
+
+
+def _cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+    """Each true cell's (row, column), row by row."""
+    return (divmod(int(flat), mask.shape[1]) for flat in np.flatnonzero(mask))
+
+
+def _cell(column: Column, row: int) -> object:
+    if not isinstance(column, np.ndarray):
+        return column[row]
+    value = column.item(row)
+    return None if value != value else value
+
+
+def _usual(feature: Feature) -> tuple[float, float]:
+    if isinstance(feature, Category):
+        return 0.0, math.inf
+    if isinstance(feature, Time) or feature.seen is None:
+        return -math.inf, math.inf
+    low, high = feature.seen
+    return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)

@@ -1,0 +1,1 @@
+"""Running a bundle in onnxruntime, on the CPU or a GPU."""

@@ -1,0 +1,79 @@
+"""The ASGI application: checks the API key, answers predictions, and leaves the rest to FastAPI."""
+
+import asyncio
+from collections.abc import Mapping
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from mlpserve.errors import MlpserveError, Unauthenticated
+from mlpserve.rest import routes
+from mlpserve.rest.messages import JSON, Reply, error_reply
+from mlpserve.serving.batcher import Abandoned
+from mlpserve.serving.body_limits import Body
+from mlpserve.serving.service import Call, Service, wait_unless_gone
+
+_OPEN_PATHS = {"/", "/docs", "/console"}
+_OPEN_FOLDERS = ("/health/", "/v2/health/", "/docs/", "/console/")
+_POST_ONLY: Reply = (405, (*JSON, (b"allow", b"POST")), b'{"error":"predictions take POST"}')
+
+
+class Gate:
+    def __init__(self, service: Service, pages: ASGIApp) -> None:
+        self._service, self._pages = service, pages
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, headers = scope["path"], dict(scope["headers"])
+        if route := routes.match(path):
+            post = scope["method"] == "POST"
+            return await _send(
+                await self._predict(route, headers, receive) if post else _POST_ONLY, send
+            )
+        if path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
+            try:
+                self._service.keys.check(headers)
+            except Unauthenticated as error:
+                return await _send(error_reply(error), send)
+        return await self._pages(scope, receive, send)
+
+    async def _predict(
+        self, route: routes.Route, headers: Mapping[bytes, bytes], receive: Receive
+    ) -> Reply:
+        service = self._service
+        answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        call = Call(service, "rest", answer, id=routes.request_id(headers))
+        try:
+            try:
+                service.keys.check(headers)
+                decode, timeout = routes.decoder(route, headers), routes.timeout(headers)
+                service.intake.check(routes.whole_number(headers, b"content-length"))
+                with Body(service.intake, headers.get(b"content-encoding", b"")) as body:
+                    payload = await _read(body, receive)
+                call.restart(timeout)
+                name, version, _ = route
+                if slow := service.submit(call, name, version, decode, payload, len(payload)):
+                    await slow
+                del payload
+            except MlpserveError as error:
+                call.fail(error)
+            await wait_unless_gone(call, answer, receive)
+            return await answer
+        except MlpserveError as error:
+            # The traceback holds this frame, which holds the error: a cycle, with the rows in it.
+            return error_reply(error.with_traceback(None), call.id)
+
+
+async def _read(body: Body, receive: Receive) -> bytes:
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise Abandoned("the caller left")
+        body.add(message.get("body", b""))
+        if not message.get("more_body"):
+            return body.take()
+
+
+async def _send(reply: Reply, send: Send) -> None:
+    status, headers, body = reply
+    length = (b"content-length", b"%d" % len(body))
+    await send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
+    await send({"type": "http.response.body", "body": body})

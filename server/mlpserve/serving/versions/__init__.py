@@ -1,0 +1,1 @@
+"""Following the models folder: which versions are loaded, and which take traffic."""

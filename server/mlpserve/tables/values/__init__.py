@@ -1,0 +1,1 @@
+"""Reading whole columns of text as numbers and times."""

@@ -1,0 +1,1 @@
+"""Working out what each column means, and spotting the traps in a table."""

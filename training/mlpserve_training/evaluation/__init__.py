@@ -1,0 +1,1 @@
+"""Scoring a trained model, and the baselines that it must beat."""

@@ -1,0 +1,216 @@
+"""Simple models that the network has to beat, and the verdict on whether it does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import comb, inf
+from typing import Literal
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.preprocessing import PolynomialFeatures
+from threadpoolctl import threadpool_limits
+
+from mlpserve.base.formatting import figure
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.kinds import Category
+from mlpserve.scoring.scores import scores
+from mlpserve_training.data.dataset import Dataset, GraphColumns, Part
+
+# Beyond either limit the baselines are fitted on a random sample, and say so.
+MAX_ROWS = 250_000
+MAX_CELLS = 5_000_000
+# Errors closer than this share are called level: one split cannot tell them apart.
+LEVEL = 0.02
+
+_POLYNOMIAL_COLUMNS = 4
+_POLYNOMIAL_DEGREE = 9
+_POLYNOMIAL_TERMS = 70
+_ONE_HOT_COLUMNS = 1000  # shared by all categories; the rarest levels go without
+_TREE_LEVELS = 255  # the most that scikit-learn's trees take
+_PIECE_ROWS = 5000
+
+Function = Callable[[Matrix], Matrix]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str  # "mean", "linear", "polynomial" or "gradient boosting"
+    method: str  # how it was fitted, in a few words
+    scores: dict[str, float | None]
+
+    @property
+    def rmse(self) -> float:
+        rmse = self.scores["rmse"]
+        return inf if rmse is None else rmse
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["wins", "level", "loses", "unknown"]
+    sentence: str
+
+
+def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> tuple[Baseline, ...]:
+    """Fit each baseline on `train` and score it on `held`; none if `held` has no rows.
+
+    The work stays on the calling thread, so it can run beside training.
+    """
+    if not len(held):
+        return ()
+    limit = min(MAX_ROWS, MAX_CELLS // len(dataset.schema.graph_columns))
+    suffix = f", on {limit:,} of the {len(train):,} rows" if len(train) > limit else ""
+    train = sample(train, limit, seed)
+    inputs, asked = (dataset.schema.graph_input(part.features) for part in (train, held))
+    centre = train.target.mean()
+    target = train.target - centre
+
+    def scored(name: str, method: str, predict: Function) -> Baseline:
+        pieces = [predict(asked[at : at + _PIECE_ROWS]) for at in range(0, len(held), _PIECE_ROWS)]
+        return Baseline(name, method + suffix, scores(held.target, np.concatenate(pieces) + centre))
+
+    found = [scored("mean", "the training target's average", lambda rows: np.zeros(len(rows)))]
+    design = _Design(dataset, inputs)
+    found.append(scored("linear", "least squares", _least_squares(design.linear, inputs, target)))
+    if degree := _best_degree(design, inputs, target, dataset.split == "ordered", seed):
+        predict = _least_squares(design.polynomial(degree), inputs, target)
+        found.append(scored("polynomial", f"least squares, degree {degree}", predict))
+    # OpenMP's threads spin, and are many times slower than one thread on a busy machine.
+    with threadpool_limits(1, user_api="openmp"):
+        trees = HistGradientBoostingRegressor(
+            categorical_features=design.is_category, random_state=seed
+        ).fit(design.for_trees(inputs), target)
+        method = "scikit-learn's, with default settings"
+        found.append(
+            scored("gradient boosting", method, lambda rows: trees.predict(design.for_trees(rows)))
+        )
+    return tuple(found)
+
+
+def verdict(rmse: float | None, baselines: Sequence[Baseline], part: str = "test") -> Verdict:
+    """Compare the model's RMSE on `part` with that of the best baseline on the same rows."""
+    if rmse is None or not baselines:
+        return Verdict("unknown", "No rows were held out, so the error on new rows is unknown.")
+    best = min(baselines, key=lambda baseline: baseline.rmse)
+    mean = next(baseline for baseline in baselines if baseline.name == "mean")
+    theirs = best.rmse
+    against = f"{part} RMSE {figure(rmse)} against {figure(theirs)}"
+    if rmse >= mean.rmse * (1 - LEVEL) and rmse > 0:
+        sentence = (
+            f"The model is no better than always answering the mean: "
+            f"{part} RMSE {figure(rmse)} against {figure(mean.rmse)}."
+        )
+        return Verdict("loses", sentence)
+    if abs(rmse - theirs) <= LEVEL * theirs:
+        sentence = f"The model is level with the best baseline, {best.name}: {against}."
+        return Verdict("level", sentence)
+    if rmse > theirs:
+        return Verdict("loses", f"The model loses to the {best.name} baseline: {against}.")
+    gain = f"{min(1 - rmse / theirs, 0.99):.0%} lower"
+    sentence = f"The model beats every baseline: {against} for the best, {best.name} ({gain})."
+    return Verdict("wins", sentence)
+
+
+def sample(part: Part, rows: int, seed: int = 0) -> Part:
+    """At most `rows` random rows, in their order."""
+    if len(part) <= rows:
+        return part
+    return part.take(np.sort(np.random.default_rng(seed).choice(len(part), rows, replace=False)))
+
+
+class _Design:
+    """Turns a graph's input into what each kind of baseline takes, by training statistics."""
+
+    def __init__(self, dataset: Dataset, inputs: Matrix) -> None:
+        columns = GraphColumns(dataset)
+        self.numbers, self._periods = columns.numbers, columns.periods
+        self.is_category = [index in columns.categories for index in range(columns.count)]
+        # For each category, a level's rank by frequency; the last entry is for unseen and missing.
+        self._ranks = {
+            index: _ranks(inputs[:, index], len(feature.levels))
+            for index, (feature, _) in enumerate(dataset.schema.graph_columns)
+            if isinstance(feature, Category)
+        }
+        missing = np.isnan(inputs)
+        self._gaps = np.flatnonzero(missing.any(axis=0))
+        self._blank = missing.all(axis=0)
+        numbers = np.where(self._blank, 0, inputs)[:, self.numbers]
+        self._centre = np.nanmean(numbers, axis=0)
+        spread = np.nanstd(numbers, axis=0)
+        self._spread = np.where(spread > 0, spread, 1)
+
+    def linear(self, inputs: Matrix) -> Matrix:
+        return np.column_stack([self._scaled(inputs), *self._others(inputs)])
+
+    def polynomial(self, degree: int) -> Function:
+        powers = PolynomialFeatures(degree, include_bias=False).fit(self._centre[None])
+        return lambda inputs: np.column_stack(
+            [powers.transform(self._scaled(inputs)), *self._others(inputs)]
+        )
+
+    def for_trees(self, inputs: Matrix) -> Matrix:
+        columns = inputs.copy()
+        for index in self._ranks:
+            rank = self._rank(inputs, index)
+            columns[:, index] = np.where(rank < _TREE_LEVELS, rank, np.nan)
+        columns[:, self._blank] = 0
+        return columns
+
+    def _scaled(self, inputs: Matrix) -> Matrix:
+        scaled: Matrix = np.nan_to_num((inputs[:, self.numbers] - self._centre) / self._spread)
+        return scaled
+
+    def _others(self, inputs: Matrix) -> list[Matrix]:
+        columns = [np.isnan(inputs[:, self._gaps]).astype(np.float64)]
+        for index, period in self._periods.items():
+            turn = inputs[:, index] * (2 * np.pi / period)
+            columns += [np.nan_to_num(np.sin(turn)), np.nan_to_num(np.cos(turn))]
+        for index, ranks in self._ranks.items():
+            width = min(len(ranks) - 1, max(_ONE_HOT_COLUMNS // len(self._ranks), 1))
+            columns.append(self._rank(inputs, index)[:, None] == np.arange(width))
+        return columns
+
+    def _rank(self, inputs: Matrix, index: int) -> Matrix:
+        return self._ranks[index][np.nan_to_num(inputs[:, index], nan=-1).astype(np.int64)]
+
+
+def _ranks(column: Matrix, levels: int) -> Matrix:
+    counts = np.bincount(column[column >= 0].astype(np.int64), minlength=levels)
+    return np.append(np.argsort(np.argsort(-counts, kind="stable")), np.inf)
+
+
+def _least_squares(expand: Function, inputs: Matrix, target: Matrix) -> Function:
+    """Solved from sums over pieces, so that the expanded matrix is never held whole."""
+
+    def terms(rows: Matrix) -> Matrix:
+        return np.column_stack([expand(rows), np.ones(len(rows))])
+
+    width = terms(inputs[:1]).shape[1]
+    gram, moments = np.zeros((width, width)), np.zeros(width)
+    for at in range(0, len(inputs), _PIECE_ROWS):
+        piece = terms(inputs[at : at + _PIECE_ROWS])
+        gram += piece.T @ piece
+        moments += piece.T @ target[at : at + _PIECE_ROWS]
+    # A trace of ridge settles columns that repeat one another, as one-hot columns do.
+    gram[np.diag_indices(width)] += 1e-10 * np.maximum(np.diag(gram), 1)
+    weights = np.linalg.solve(gram, moments)
+    return lambda rows: terms(rows) @ weights
+
+
+def _best_degree(
+    design: _Design, inputs: Matrix, target: Matrix, ordered: bool, seed: int
+) -> int | None:
+    """The degree that best predicts a fifth of the training rows from the rest."""
+    count = len(design.numbers)
+    if not 0 < count <= _POLYNOMIAL_COLUMNS:
+        return None
+    order = (
+        np.arange(len(inputs)) if ordered else np.random.default_rng(seed).permutation(len(inputs))
+    )
+    order = order[:: -(-len(order) // (4 * _PIECE_ROWS))]
+    fit, check = np.split(order, [len(order) * 4 // 5])
+    errors = {}
+    for degree in range(2, _POLYNOMIAL_DEGREE + 1):
+        if comb(count + degree, degree) <= min(_POLYNOMIAL_TERMS, len(fit) // 2):
+            predict = _least_squares(design.polynomial(degree), inputs[fit], target[fit])
+            errors[degree] = float(np.square(predict(inputs[check]) - target[check]).sum())
+    return min(errors, key=errors.__getitem__, default=None)

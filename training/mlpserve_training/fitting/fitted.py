@@ -1,0 +1,42 @@
+"""A trained model, ready to be exported and described."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mlpserve.errors import TrainingFailed
+from mlpserve.features.encoded import Matrix
+from mlpserve_training.data.split import Fold
+from mlpserve_training.fitting.loop import Fit
+from mlpserve_training.networks.summary import LayerSummary
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Any  # Keras: `features` to a mapping of outputs
+    folds: Sequence[Fold]  # rows of the dataset's training part; one pair for each fold
+    # For each fold, the predictions for its held rows. None where the one member is the model.
+    held_predictions: Sequence[Matrix] | None
+    fit: Fit
+    loss: str  # what the fit's curves measure
+    layers: Sequence[LayerSummary]
+    facts: dict[str, str] = field(default_factory=dict)
+    members: int = 1
+
+    @property
+    def curves(self) -> dict[str, list[float]]:
+        curves = {"train": self.fit.train_loss.mean(axis=1).tolist()}
+        if len(self.folds[0][1]):
+            curves["validation"] = self.fit.held_loss.mean(axis=1).tolist()
+        return curves
+
+
+def require_finite(fit: Fit, remedy: str) -> None:
+    if fit.diverged.any():
+        epoch = int(np.isfinite(fit.train_loss + fit.held_loss).all(axis=1).argmin()) + 1
+        raise TrainingFailed(
+            f"the loss stopped being a finite number in epoch {epoch}, so nothing was published; "
+            f"{remedy}"
+        )

@@ -1,0 +1,1 @@
+"""The networks and their layers, from the encoded input to the answers."""

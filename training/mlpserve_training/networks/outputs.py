@@ -1,0 +1,109 @@
+"""From a network's output to answers in the target's units, with bounds and rules applied."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+
+from mlpserve.features.encoded import Matrix
+from mlpserve.features.kinds import Category
+from mlpserve.features.schema import Schema
+from mlpserve.prediction import OUTPUTS
+from mlpserve_training.backend import keras
+from mlpserve_training.networks.encoding import Floats, take
+from mlpserve_training.recipe.data_section import ORDERINGS, Condition
+from mlpserve_training.recipe.sections import Preprocessing, Serving
+
+ops = keras.ops
+
+# How far beyond the training range a log target's answer may go: e**20 times.
+_LOG_MARGIN = 20.0
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """The network fits `(target - centre) / spread`, after any logarithm."""
+
+    log: bool
+    centre: float
+    spread: float
+    highest: float
+
+    @classmethod
+    def of(cls, target: Matrix, preprocessing: Preprocessing) -> Self:
+        log = preprocessing.log_target
+        values = np.log(target) if log else target
+        if preprocessing.target_scaling == "none":
+            return cls(log, 0.0, 1.0, float(values.max()))
+        return cls(log, float(values.mean()), float(values.std()) or 1.0, float(values.max()))
+
+    @property
+    def name(self) -> str:
+        scaled = "scaled " if (self.centre, self.spread) != (0, 1) else ""
+        return f"the {scaled}{'log of the ' if self.log else ''}target"
+
+    def apply(self, target: Matrix) -> Floats:
+        values = np.log(target) if self.log else target
+        return ((values - self.centre) / self.spread).astype(np.float32)
+
+    def invert(self, scaled: Any) -> Any:
+        values = ops.cast(scaled, "float64")
+        if self.spread != 1:
+            values = ops.multiply(values, _exact(self.spread))
+        if self.centre:
+            values = ops.add(values, _exact(self.centre))
+        if self.log:
+            values = ops.exp(ops.minimum(values, _exact(self.highest + _LOG_MARGIN)))
+        return values
+
+
+def answers(
+    features: Any, scaled: Any, scale: TargetScale, schema: Schema, serving: Serving
+) -> Any:
+    """`scaled` is `[rows, outputs]`. Each step keeps the order of a row's outputs."""
+    values = scale.invert(scaled)
+    if serving.bounds.maximum is not None:
+        values = ops.minimum(values, _exact(serving.bounds.maximum))
+    if serving.bounds.minimum is not None:
+        values = ops.maximum(values, _exact(serving.bounds.minimum))
+    for rule in reversed(serving.rules):
+        tests = [test for condition in rule.when for test in _tests(features, schema, condition)]
+        values = ops.where(reduce(ops.logical_and, tests), _exact(rule.predict), values)
+    return values
+
+
+def named(values: Any) -> dict[str, Any]:
+    count = values.shape[1]
+    return dict(
+        zip(OUTPUTS, ops.split(values, count, axis=1) if count > 1 else [values], strict=False)
+    )
+
+
+def _exact(value: float) -> Matrix:
+    """Keras would take a Python number, or a NumPy scalar that it has saved, as float32."""
+    return np.array([value], dtype=np.float64)
+
+
+def _tests(features: Any, schema: Schema, condition: Condition) -> list[Any]:
+    """Boolean `[rows, 1]` tensors that must all hold. A missing value passes no comparison."""
+    index = [feature.name for feature, _ in schema.graph_columns].index(condition.column)
+    feature, column = schema.graph_columns[index][0], take(features, [index])
+
+    def constant(value: Any) -> Matrix:
+        return _exact(feature.encode(value) if isinstance(feature, Category) else value)
+
+    tests = [
+        compare(column, constant(value))
+        for key, compare in (ORDERINGS | {"equals": ops.equal}).items()
+        if (value := getattr(condition, key)) is not None
+    ]
+    if condition.differs is not None:
+        other = constant(condition.differs)
+        tests.append(ops.logical_or(ops.less(column, other), ops.greater(column, other)))
+    if condition.among is not None:
+        matches = [ops.equal(column, constant(value)) for value in condition.among]
+        tests.append(reduce(ops.logical_or, matches or [ops.less(column, column)]))
+    if condition.missing is not None:
+        tests.append(ops.isnan(column) if condition.missing else ops.equal(column, column))
+    return tests

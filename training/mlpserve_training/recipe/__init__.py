@@ -1,0 +1,1 @@
+"""Recipes: their sections, their TOML form, and the options that override them."""

@@ -1,0 +1,95 @@
+"""Laying a command's options over a recipe. Whatever an option contradicts gives way to it."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mlpserve.features.column_names import fold
+from mlpserve_training.recipe.data_section import DataRecipe
+from mlpserve_training.recipe.toml_file import read_keys
+
+RecipeSource = str | PathLike[str] | Mapping[str, Any] | None
+
+_TOP_OPTIONS = ("name", "seed", "preset", "time_limit")
+_TEST_CHOICES = {"test_fraction", "test_table", "test_rows"}
+_USES = {"numbers", "categories", "calendar", "angles", "units"}
+# For an option, the recipe's lists that lose the columns or values that it names.
+_CLASHES = {
+    "target": {"drop", *_USES} - {"units"},
+    "drop": _USES,
+    "group": {"numbers", "categories"},
+    "features": {"drop"},
+    "numbers": {"drop", "categories", "calendar"},
+    "categories": {"drop", *_USES} - {"categories"},
+    "calendar": {"drop", *_USES} - {"calendar"},
+    "missing": {"not_missing"},
+    "not_missing": {"missing"},
+}
+
+
+def gather_keys(recipe: RecipeSource, options: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """The recipe's keys with `options` laid over them, and what to call them in an error.
+
+    An option is a top-level key or one of `[data]`; None means that it was not given.
+    """
+    if recipe is None or isinstance(recipe, Mapping):
+        keys, origin = dict(recipe or {}), "the recipe" if recipe else "the options"
+    else:
+        keys, origin = read_keys(Path(recipe)), str(recipe)
+    given = {key: value for key, value in options.items() if value is not None}
+    keys |= {key: given.pop(key) for key in _TOP_OPTIONS if key in given}
+    data = keys.get("data", {})
+    if isinstance(data, Mapping):
+        data = _released(data, given)
+        for key, value in given.items():
+            field = DataRecipe.model_fields.get(key)
+            if field and field.default == () and key != "columns":  # lists add up
+                value = [*_listed(data.get(key, ())), *_listed(value)]
+            elif isinstance(value, Mapping) and isinstance(data.get(key), Mapping):
+                value = {**data[key], **value}
+            data[key] = value
+        keys["data"] = data
+    return keys, origin
+
+
+def paths_of(table: Any, test: Any) -> dict[str, str]:
+    sources = {"table": table, "test_table": test}
+    return {key: str(path) for key, path in sources.items() if isinstance(path, str | PathLike)}
+
+
+def _released(data: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe's `[data]` without all that `given` contradicts."""
+    ended = set(_TEST_CHOICES) if given.keys() & _TEST_CHOICES else set()
+    if given.get("split") == "random":
+        ended.add("group")
+    if given.keys() & {"group", "time"} and data.get("split") != "ordered":
+        ended.add("split")  # it follows from them, unless it is given too
+    if _spellings(data.get("time", ())) & _spellings(given.get("drop", ())):
+        ended |= {"time", "split"}
+    kept = {key: value for key, value in data.items() if key not in ended}
+    for option, clashes in _CLASHES.items():
+        moved = _spellings(given.get(option, ()))
+        for key in clashes & kept.keys():
+            kept[key] = _without(kept[key], moved)
+    if "features" in given:
+        chosen = _spellings([*_listed(given["features"]), *_listed(kept.get("features", ()))])
+        for key in (_USES - {"units"}) & kept.keys():
+            kept[key] = _without(kept[key], _spellings(kept[key]) - chosen)
+    return kept
+
+
+def _without(names: Any, gone: set[str]) -> Any:
+    if isinstance(names, Mapping):
+        return {name: value for name, value in names.items() if not _spellings(name) & gone}
+    return [name for name in _listed(names) if not _spellings(name) & gone]
+
+
+def _spellings(names: Any) -> set[str]:
+    """One spelling for each column or marker: -200.0 is "-200"."""
+    listed = [*names] if isinstance(names, Mapping) else _listed(names)
+    return {fold(str(name)).removesuffix(".0") for name in listed}
+
+
+def _listed(value: Any) -> list[Any]:
+    return [*value] if isinstance(value, list | tuple | set) else [value]
