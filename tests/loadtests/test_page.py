@@ -10,15 +10,15 @@ def test_the_page_plots_latency_against_throughput(foreign, bench, visit, tmp_pa
     assert name in page.inner_text("body")
     assert page.locator("tr td:first-child").count() == 2
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    plot = page.locator("svg").bounding_box()
+    plot = page.locator(".plot > svg").bounding_box()
     steps = done.result["series"][0]["steps"]
     places = []
     for line in ("p50", "p99"):
-        for step, dot in zip(steps, page.locator(f".{line} circle").all(), strict=True):
+        for step, dot in zip(steps, page.locator("circle", has_text=line).all(), strict=True):
             box = dot.bounding_box()
             places.append((step["latency_ms"][line], -box["y"]))
             across = (box["x"] + box["width"] / 2 - plot["x"]) / plot["width"]
-            tick = page.locator("text[dy='18']").last
+            tick = page.locator("text[dy='16']").last
             scale = float(tick.get_attribute("x").rstrip("%")) / 100 / float(tick.text_content())
             assert abs(across - step["rate"] * scale) < 0.01
     heights = [height for _, height in sorted(places)]

@@ -2,29 +2,33 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation.baselines import Baseline
 from mlpserve_training.networks.summary import LayerSummary
 
+# The test rows come from a kind of split, from the recipe's list, or from a separate table.
+TestOrigin = Literal["random", "ordered", "grouped", "listed", "table"]
+
 
 @dataclass(frozen=True)
 class Findings:
     name: str
     dataset: Dataset
-    # An encoded matrix to `[1, rows]` or, with intervals, `[3, rows]`: prediction, lower, upper.
+    # Maps encoded rows to `[1, rows]`, or with intervals to `[3, rows]`: prediction, lower, upper.
     predict: Callable[[Matrix], Matrix]
-    # "train", "validation" and "test", where they have rows, to `scoring.scores.scores`.
+    # The scores of each part that has rows: "train", "validation" and "test".
     scores: Mapping[str, Mapping[str, float | None]]
     # Scored on the test rows or, if there are none, on the validation rows.
     baselines: Sequence[Baseline]
-    # "train" and "validation" to the loss after each epoch.
+    # The loss after each epoch, under "train" and "validation".
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    loss: str = "loss"  # what the curves measure, such as "MSE of the scaled target"
-    kept_epoch: int | None = None  # whose weights were kept, counting from 1
-    layers: Sequence[LayerSummary] = ()  # from the first after the input to the output
-    members: int = 1
-    cautions: Sequence[str] = ()  # beyond the dataset's own
-    coverage: float | None = None  # what the intervals aim at, such as 0.9
-    facts: Mapping[str, str] = field(default_factory=dict)  # such as {"Seed": "0"}
+    loss: str = "loss"  # What the curves measure, such as "MSE of the scaled target".
+    kept_epoch: int | None = None  # The epoch whose weights were kept, counting from 1.
+    layers: Sequence[LayerSummary] = ()  # Every layer after the input, in order.
+    members: int = 1  # The number of networks in the ensemble.
+    cautions: Sequence[str] = ()  # The dataset's own cautions are shown as well.
+    coverage: float | None = None  # The intervals' nominal coverage, such as 0.9.
+    facts: Mapping[str, str] = field(default_factory=dict)  # For example, {"Seed": "0"}.

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
+from mlpserve.charts.page import render_page
 from mlpserve.scoring.scores import LABELS
 from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation import measures
 from mlpserve_training.evaluation.baselines import verdict
 from mlpserve_training.evaluation.measures import Answers
 from mlpserve_training.report import intervals, plots
-from mlpserve_training.report.findings import Findings
-from mlpserve_training.report.templates import render
+from mlpserve_training.report.findings import Findings, TestOrigin
 
 _RANKED_FEATURES = 20
 _DRAWN_UNITS = 7
-_ORIGINS = {
+_ORIGINS: dict[TestOrigin, str] = {
     "random": "drawn at random",
     "ordered": "the latest ones",
     "grouped": "whole groups that training never saw",
@@ -27,42 +27,46 @@ _ORIGINS = {
 def write_report(path: Path, findings: Findings) -> None:
     dataset = findings.dataset
     target = dataset.schema.target or "target"
-    answers, origin = Answers.of(findings.dataset, findings.predict), _origin(dataset)
-    held = next((part for part in ("test", "validation") if part in findings.scores), None)
-    rmse = findings.scores[held]["rmse"] if held else None
-    rises = measures.importance(answers, findings.dataset, findings.predict)
+    answers, origin = Answers.of(dataset, findings.predict), _test_origin(dataset)
+    held_out = next((part for part in ("test", "validation") if part in findings.scores), None)
+    rmse = findings.scores[held_out]["rmse"] if held_out else None
+    rises = measures.importance(answers, dataset, findings.predict)
     ranked = np.argsort(-rises, kind="stable")[:_RANKED_FEATURES]
-    page = render(
+    judged = verdict(rmse, findings.baselines, held_out or "")
+    coverage = intervals.summarise(findings, answers, origin)
+    caution = coverage.caution if coverage else None
+    # The verdict comes first on the page, and no notice is shown twice.
+    _, *cautions = dict.fromkeys([judged.sentence, *dataset.cautions, *findings.cautions, caution])
+    page = render_page(
         "mlpserve_training.report",
         "report.html.jinja",
         findings=findings,
         dataset=dataset,
         target=target,
-        held=held,
+        held_out=held_out,
         part=answers.part,
         split=_ORIGINS[origin],
         score_names=LABELS,
-        verdict=verdict(rmse, findings.baselines, held or ""),
-        cautions=[*dict.fromkeys([*dataset.cautions, *findings.cautions])],
+        verdict=judged,
+        cautions=filter(None, cautions),
         curve=plots.fitted_curve(findings, target),
         accuracy=plots.accuracy(answers, target, in_order=origin == "ordered"),
         learning=plots.learning_curves(findings),
         importance=[(dataset.schema.names[index], rises[index]) for index in ranked],
-        intervals=intervals.account(findings, answers, origin),
+        intervals=coverage,
         diagram=_diagram(findings),
     )
     path.write_text(page, "utf-8", errors="replace")
 
 
-def _origin(dataset: Dataset) -> str:
-    """How the test rows were chosen: "table", "listed", or the kind of split."""
+def _test_origin(dataset: Dataset) -> TestOrigin:
     if dataset.separate_test:
         return "table"
     return "listed" if dataset.recipe.test_rows else dataset.split
 
 
 def _diagram(findings: Findings) -> list[tuple[int, float, list[float]]]:
-    """For the input and each layer with weights: its width, its x and the y of each drawn unit."""
+    """Lay out the input and each layer with weights as (width, x, each unit's y), in percent."""
     widths = [len(findings.dataset.schema.features)]
     widths += [layer.units for layer in findings.layers if layer.parameters]
     columns = []

@@ -4,23 +4,22 @@ import numpy as np
 
 from mlpserve.base.formatting import figure
 from mlpserve.charts.axis import Axis
+from mlpserve.charts.chart import Chart, Series, Tone
 from mlpserve.features.encoded import Matrix
 from mlpserve.features.kinds import Number
 from mlpserve_training.evaluation.baselines import sample
 from mlpserve_training.evaluation.measures import Answers
-from mlpserve_training.report.charts import Chart, Series, Tone, band
 from mlpserve_training.report.findings import Findings
 
-DOTS = 2000
-
+_MAX_DOTS = 2000
 _CURVE_POINTS = 400
 _BINS = 40
-_LOG_SPAN = 20  # losses that fall by more than this factor get a log axis
+_LOG_SPAN = 20  # Losses that fall by more than this factor get a log axis.
 
 
 def accuracy(answers: Answers, target: str, *, in_order: bool) -> list[Chart]:
     count = len(answers.actual)
-    shown = np.unique(np.linspace(0, count - 1, DOTS).astype(int))
+    shown = np.unique(np.linspace(0, count - 1, _MAX_DOTS).astype(int))
     rows = f"{len(shown):,} {answers.part} rows"
     actual, predicted = answers.actual[shown], answers.predicted[shown]
     axis = Axis.over("", actual, predicted)
@@ -74,24 +73,27 @@ def _histogram(residuals: Matrix) -> Chart:
         f"Half of the errors are within {figure(np.median(np.abs(residuals)), 3)}, and the "
         f"largest is {figure(np.abs(residuals).max(), 3)}. The two end bars include the outliers."
     )
-    across = Axis.over("actual minus predicted", edges)
-    up = Axis.over("rows", outline.y, whole=True)
-    return Chart("Spread of the residuals", caption, across, up, [outline])
+    x_axis = Axis.over("actual minus predicted", edges)
+    y_axis = Axis.over("rows", outline.y, whole=True)
+    return Chart("Spread of the residuals", caption, x_axis, y_axis, [outline])
 
 
 def fitted_curve(findings: Findings, target: str) -> Chart | None:
-    """The model itself, if it has one feature and that is a number."""
+    """Plot the prediction against the feature, if the model's only feature is a number."""
     dataset = findings.dataset
     feature, *others = dataset.schema.features
     if others or not isinstance(feature, Number):
         return None
-    train, test = sample(dataset.train, DOTS), sample(dataset.test, DOTS // 2)
+    train, test = sample(dataset.train, _MAX_DOTS), sample(dataset.test, _MAX_DOTS // 2)
     seen = np.r_[train.features[:, 0], test.features[:, 0]]
     if np.isnan(seen).all():
         return None
     grid = np.linspace(np.nanmin(seen), np.nanmax(seen), _CURVE_POINTS)
     predicted, *interval = findings.predict(grid[:, None])
-    series = [band(grid, interval[0], interval[1], "interval")] if interval else []
+    series = []
+    if interval:
+        outline = np.r_[grid, grid[::-1]], np.r_[interval[0], interval[1][::-1]]
+        series.append(Series("area", "main", *outline, "interval"))
     series.append(Series("dots", "main", train.features[:, 0], train.target, "train"))
     if len(test):
         series.append(Series("dots", "second", test.features[:, 0], test.target, "test"))
@@ -115,11 +117,11 @@ def learning_curves(findings: Findings) -> Chart | None:
     losses = np.concatenate([line.y for line in series])
     losses = losses[np.isfinite(losses)]
     log = bool(len(losses) and 0 < losses.min() < losses.max() / _LOG_SPAN)
-    up = Axis.over(findings.loss + (", log scale" if log else ""), losses, log=log)
+    y_axis = Axis.over(findings.loss + (", log scale" if log else ""), losses, log=log)
     if findings.kept_epoch and len(losses):
         at, height = np.full(2, float(findings.kept_epoch)), np.array([losses.min(), losses.max()])
         series.append(Series("line", "guide", at, height, f"weights kept: epoch {at[0]:,.0f}"))
-    across = Axis.over("epoch", *(line.x for line in series), whole=True)
+    x_axis = Axis.over("epoch", *(line.x for line in series), whole=True)
     caption = (
         "A validation loss that rises while the training loss falls means overfitting."
         if "validation" in findings.curves
@@ -127,4 +129,4 @@ def learning_curves(findings: Findings) -> Chart | None:
     )
     if findings.members > 1:
         caption = f"The mean of the {findings.members} networks. {caption}"
-    return Chart("Learning curves", caption, across, up, series)
+    return Chart("Learning curves", caption, x_axis, y_axis, series)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from mlpserve.charts.axis import Axis
+from mlpserve.charts.chart import Chart, Series
+from mlpserve.charts.page import render_page
 from mlpserve.features.encoded import Matrix
-from mlpserve_training.report.charts import Chart, Series
-from mlpserve_training.report.templates import render
 from mlpserve_training.search.heat_maps import heat_maps
 from mlpserve_training.search.outcome import Journal
 from mlpserve_training.search.ranking import STANDARD_ERRORS, Leaderboard, RankedCandidate
@@ -46,7 +46,7 @@ def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path
     writer.writeheader()
     for row in records:
         writer.writerow(row | {k: " ".join(map(str, row[k])) for k in ("widths", "activations")})
-    page = render(
+    page = render_page(
         "mlpserve_training.search",
         "search.html.jinja",
         name=name,
