@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import warnings
 import zipfile
 from dataclasses import replace
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 from tensorflow.core.protobuf import saved_model_pb2
 
-from mlpserve.errors import TrainingFailed
+from mlpserve.errors import MissingExtra, TrainingFailed
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.importing import from_keras, pipeline
 
@@ -103,6 +105,39 @@ def test_a_conversion_that_changes_the_answers_is_not_published(importer, scaled
     with pytest.raises(TrainingFailed, match="disagrees with the Keras model"):
         pipeline.publish(replace(source, original=differs_near_real_rows), importer.store, "m")
     assert importer.store.names() == []
+
+
+PRIVATE_NAMES = [
+    ("tensorflow.python.framework.convert_to_constants", "convert_variables_to_constants_v2"),
+    ("tensorflow.core.protobuf.saved_model_pb2", "SavedModel"),
+]
+
+
+@pytest.mark.parametrize(("module", "name"), PRIVATE_NAMES)
+@pytest.mark.parametrize("moved", ["module", "name"])
+def test_a_private_name_that_moved_is_reported(
+    importer, tmp_path, monkeypatch, module, name, moved
+):
+    path = saved_function(tmp_path / "saved", tf.identity)
+    if moved == "module":
+        monkeypatch.setitem(sys.modules, module, None)
+    else:
+        monkeypatch.delattr(sys.modules[module], name)
+    with pytest.raises(MissingExtra, match=f"needs {module}.{name}, which TensorFlow .* lacks"):
+        importer(path)
+    assert importer.store.names() == []
+
+
+def test_training_and_the_readers_load_without_the_private_names():
+    modules = [*dict(PRIVATE_NAMES), "tensorflow.compiler.tf2xla.ops.gen_xla_ops"]
+    code = f"""
+import sys, mlpserve_training.backend
+sys.modules |= dict.fromkeys({modules})
+import mlpserve_training.pipeline, mlpserve_training.search.training
+from mlpserve_training.importing import from_keras, from_saved_model
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
 
 
 def test_an_inversion_that_an_old_keras_failed_to_save_is_refused(importer, scaled, tmp_path):

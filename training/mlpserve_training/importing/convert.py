@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from mlpserve.errors import InvalidInput
+from mlpserve.errors import InvalidInput, MissingExtra
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.backend import tf
 from mlpserve_training.export.model_files import OPSET
@@ -18,9 +19,20 @@ from mlpserve_training.importing.source import ForeignModel, Format, brief
 # isort: split
 # Only now that `backend` has loaded TensorFlow quietly.
 import tf2onnx
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 _CENTRES = 4
+
+
+def private_tensorflow(module: str, name: str) -> Any:
+    """Look up a name outside TensorFlow's public API, which any release may move."""
+    try:
+        return resolve_name(f"{module}:{name}")
+    except (ImportError, AttributeError):
+        raise MissingExtra(
+            f"importing this model needs {module}.{name}, which TensorFlow {tf.__version__} "
+            "lacks; install the release in mlpserve's requirements.txt, or convert the model "
+            "to ONNX and import that"
+        ) from None
 
 
 def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) -> ForeignModel:
@@ -29,11 +41,14 @@ def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) 
         raise InvalidInput(
             f"the model's input is {taken.dtype.name}; it must be float32 or float64"
         )
+    freeze = private_tensorflow(
+        "tensorflow.python.framework.convert_to_constants", "convert_variables_to_constants_v2"
+    )
     spec = tf.TensorSpec(taken.shape, taken.dtype, "features")
     try:
         traced = tf.function(call, autograph=False).get_concrete_function(spec)
         # tf2onnx's own freezing would make Normalization's statistics into extra inputs.
-        frozen = convert_variables_to_constants_v2(traced)
+        frozen = freeze(traced)
         model, _ = tf2onnx.convert.from_graph_def(
             _without_erfc(frozen.graph.as_graph_def()),
             input_names=[frozen.inputs[0].name],

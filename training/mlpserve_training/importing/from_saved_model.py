@@ -8,13 +8,9 @@ from google.protobuf.message import DecodeError
 
 from mlpserve.errors import InvalidInput
 from mlpserve_training.backend import tf
-from mlpserve_training.importing.convert import converted
+from mlpserve_training.importing.convert import converted, private_tensorflow
 from mlpserve_training.importing.graph import chosen_output, listed, one_input
 from mlpserve_training.importing.source import SAVED_MODEL, ForeignModel, brief
-
-# isort: split
-# Only now that `backend` has loaded TensorFlow quietly.
-from tensorflow.core.protobuf import saved_model_pb2
 
 # None of these reaches a file, the network or Python. A function that one of them calls lies in
 # the same file, and is checked too.
@@ -71,7 +67,7 @@ def _checked(file: Path) -> bytes:
 
     TensorFlow 2 restores variables without them, and with them gone nothing can call them.
     """
-    saved = saved_model_pb2.SavedModel()
+    saved = private_tensorflow("tensorflow.core.protobuf.saved_model_pb2", "SavedModel")()
     try:
         saved.ParseFromString(file.read_bytes())
     except (DecodeError, OSError) as error:

@@ -12,10 +12,6 @@ from mlpserve_training.networks.encoding import Floats
 from mlpserve_training.networks.stack import Weight
 from mlpserve_training.recipe.sections import Distribution, Initialiser, Layer, Network
 
-# isort: split
-# After `backend`, which quietens TensorFlow's start.
-from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
-
 # The deviation of a standard normal that is cut off at 2.
 _TRUNCATED = 0.87962566103423978
 
@@ -112,13 +108,22 @@ def _product(left: Any, right: Any) -> Any:
     """
 
     def gradients(above: Any) -> tuple[Any, Any]:
-        (flipped,) = xla_optimization_barrier([tf.linalg.matrix_transpose(left)])
+        flipped = _optimisation_barrier(tf.linalg.matrix_transpose(left))
         return tf.matmul(above, right, transpose_b=True), flipped @ above
 
     left, right = tf.convert_to_tensor(left), tf.convert_to_tensor(right)
     if left.shape[-2] == 1:
         return left @ right
     return tf.custom_gradient(lambda a, b: (a @ b, gradients))(left, right)
+
+
+def _optimisation_barrier(value: Any) -> Any:
+    """Keep XLA from optimising across `value`. Without this private op, training is only slower."""
+    try:
+        from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
+    except ImportError:
+        return value
+    return xla_optimization_barrier([value])[0]
 
 
 def _activate(sums: Any, layers: Sequence[Layer]) -> Any:
