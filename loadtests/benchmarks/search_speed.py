@@ -65,7 +65,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3, help="each is a search and a Keras fit")
     arguments = parser.parse_args()
     search = plan_search(arguments.table, RECIPE)
-    trial, count = NetworkFitter(*search.blind), len(search.candidates)
+    trial, count = NetworkFitter(*search.training_data), len(search.candidates)
     with_keras(trial, search.candidates[0], epochs=1)  # what Keras does only once
     ours, theirs = [], []
     print("| Search, s | Keras's candidate | Its fit, s | Its RMSE: Keras | Its RMSE: search |")

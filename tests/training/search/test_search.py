@@ -115,7 +115,7 @@ def test_the_test_rows_play_no_part(houses, folder):
     spoilt = houses.with_columns(pl.col("price") + 5.0 * (pl.int_range(300) < 60))
     first, second = planned(houses), planned(spoilt)
     assert not np.array_equal(first.job.dataset.test.target, second.job.dataset.test.target)
-    assert not len(first.blind[0].test)
+    assert not len(first.training_data[0].test)
     assert Run(first, folder).journal.folder == Run(second, folder).journal.folder
 
 

@@ -18,12 +18,12 @@ MAX_FEATURES = 10_000
 
 @dataclass(frozen=True)
 class Columns:
-    names: tuple[str, ...]  # in the order of the model's input
+    names: tuple[str, ...]  # These are in the order of the model's input.
     target: str | None = None
     unused: tuple[str, ...] = ()
-    rows: Matrix | None = None  # the table's, with NaN for missing
+    rows: Matrix | None = None  # The table's features are `[rows, width]`, with NaN for missing.
     actual: Matrix | None = None
-    markers: tuple[tuple[float, ...], ...] = ()  # for each of the table's features
+    markers: tuple[tuple[float, ...], ...] = ()  # Each feature has its own missing-value markers.
 
     def schema(self, *, imputes: bool) -> Schema:
         features = []
@@ -39,8 +39,8 @@ class Columns:
         return Schema(features=tuple(features), target=self.target, unused=self.unused)
 
 
-def named(width: int | None, features: Sequence[str] | None, target: str | None) -> Columns:
-    """With no table. Unnamed features are called as the columns of a headerless table are."""
+def from_options(width: int | None, features: Sequence[str] | None, target: str | None) -> Columns:
+    """Name the features without a table. The default is c1, c2..., as in a headerless table."""
     if features is None:
         if width is None:
             raise InvalidInput(
@@ -55,7 +55,7 @@ def named(width: int | None, features: Sequence[str] | None, target: str | None)
 def from_table(
     table: Table, width: int | None, features: Sequence[str] | None, target: str | None
 ) -> Columns:
-    """Without `features`, they are all the table's columns but the target, in its order."""
+    """Read the features from a table. By default they are every column but the target."""
     target = None if target is None else table.require(target)
     if features is None:
         names = [name for name in table.names if name != target]
@@ -82,11 +82,11 @@ def from_table(
 
 
 def _check(
-    names: Sequence[str], target: str | None, width: int | None, giver: str, remedy: str = ""
+    names: Sequence[str], target: str | None, width: int | None, subject: str, remedy: str = ""
 ) -> None:
     if not names or len(names) != (width or len(names)):
         raise InvalidInput(
-            f"the model's input has a width of {width or 'at least 1'}, but {giver} "
+            f"the model's input has a width of {width or 'at least 1'}, but {subject} "
             f"{len(names)} ({listed(names)}){remedy}"
         )
     _check_count(len(names))

@@ -1,4 +1,4 @@
-"""From a function that TensorFlow can trace to an ONNX graph with its weights inside."""
+"""Converting a traceable TensorFlow function to an ONNX graph with embedded weights."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -17,10 +17,10 @@ from mlpserve_training.importing.graph import listed
 from mlpserve_training.importing.source import ForeignModel, Format, brief
 
 # isort: split
-# Only now that `backend` has loaded TensorFlow quietly.
+# tf2onnx is imported after `backend`, which silences TensorFlow's start-up messages.
 import tf2onnx
 
-_CENTRES = 4
+_MAX_MEANS = 4
 
 
 def private_tensorflow(module: str, name: str) -> Any:
@@ -35,16 +35,16 @@ def private_tensorflow(module: str, name: str) -> Any:
         ) from None
 
 
-def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) -> ForeignModel:
-    """`taken` is the TensorSpec of `call`'s input."""
-    if taken.dtype not in (tf.float32, tf.float64):
+def to_onnx(path: Path, kind: Format, call: Callable[[Any], Any], given: Any) -> ForeignModel:
+    """Convert `call`, whose one input is described by the TensorSpec `given`."""
+    if given.dtype not in (tf.float32, tf.float64):
         raise InvalidInput(
-            f"the model's input is {taken.dtype.name}; it must be float32 or float64"
+            f"the model's input is {given.dtype.name}; it must be float32 or float64"
         )
     freeze = private_tensorflow(
         "tensorflow.python.framework.convert_to_constants", "convert_variables_to_constants_v2"
     )
-    spec = tf.TensorSpec(taken.shape, taken.dtype, "features")
+    spec = tf.TensorSpec(given.shape, given.dtype, "features")
     try:
         traced = tf.function(call, autograph=False).get_concrete_function(spec)
         # tf2onnx's own freezing would make Normalization's statistics into extra inputs.
@@ -55,27 +55,27 @@ def converted(path: Path, kind: Format, call: Callable[[Any], Any], taken: Any) 
             output_names=[frozen.outputs[0].name],
             opset=OPSET,
         )
-    except Exception as error:  # neither library's errors share a narrower base
+    except Exception as error:  # Neither library's errors share a narrower base class.
         raise InvalidInput(f"the model cannot be converted to ONNX: {brief(error)}") from None
     # tf2onnx leaves what it cannot convert in the graph, and returns normally.
     if left := sorted(
         {n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type, n.domain)}
     ):
         raise InvalidInput(f"the model uses operators that ONNX lacks: {listed(left)}")
-    fixed = taken.shape.rank and taken.shape[0]
+    fixed_batch = given.shape.rank and given.shape[0]
 
     def original(rows: Matrix) -> Matrix:
-        """Run as it was loaded, not as it was traced or frozen."""
-        size = fixed or len(rows)
+        """Run the model as it was loaded, to check the traced and frozen copy against it."""
+        size = fixed_batch or len(rows)
         padded = np.resize(rows, (-(-len(rows) // size), size, rows.shape[1]))
-        answers = [call(tf.constant(batch, taken.dtype)).numpy() for batch in padded]
+        answers = [call(tf.constant(batch, given.dtype)).numpy() for batch in padded]
         return np.concatenate(answers, dtype=np.float64).ravel()[: len(rows)]
 
-    return ForeignModel(path, kind, model, original, _subtracted(model))
+    return ForeignModel(path, kind, model, original, _likely_means(model))
 
 
 def _without_erfc(graph: Any) -> Any:
-    """ONNX has no Erfc, which GELU uses; it is 1 - Erf."""
+    """Rewrite Erfc, which GELU uses and ONNX lacks, as 1 - Erf."""
     for node in [node for node in graph.node if node.op == "Erfc"]:
         erf = graph.node.add(name=f"{node.name}/erf", op="Erf", input=node.input)
         erf.attr["T"].type = node.attr["T"].type
@@ -86,8 +86,9 @@ def _without_erfc(graph: Any) -> Any:
     return graph
 
 
-def _subtracted(model: onnx.ModelProto) -> tuple[Matrix, ...]:
+def _likely_means(model: onnx.ModelProto) -> tuple[Matrix, ...]:
+    """Find the first constants that the graph subtracts, which may be the features' means."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     names = [n.input[1] for n in model.graph.node if n.op_type == "Sub" and n.input[1] in constants]
-    arrays = (numpy_helper.to_array(constants[name]) for name in names[:_CENTRES])
+    arrays = (numpy_helper.to_array(constants[name]) for name in names[:_MAX_MEANS])
     return tuple(array.astype(np.float64).ravel() for array in arrays)

@@ -1,4 +1,4 @@
-"""Reading an ONNX file, which may draw on no file but its own weights."""
+"""Reading an ONNX file, which may refer to no other file than its own external weights."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,30 +27,30 @@ def read(path: Path) -> ForeignModel:
             f"{path} is damaged, or is not an ONNX, .keras or .h5 model or a SavedModel folder"
         )
     try:
-        for tensor in within(model, onnx.TensorProto):
+        for tensor in find_all(model, onnx.TensorProto):
             if external_data_helper.uses_external_data(tensor):
-                _take_in(tensor, path)
+                _embed_weights(tensor, path)
         model = inliner.inline_local_functions(model) if model.functions else model
     except (onnx.checker.ValidationError, OSError, RuntimeError, ValueError) as error:
         raise InvalidInput(f"{path} cannot be read: {brief(error)}") from None
-    for node in within(model, onnx.NodeProto):
+    for node in find_all(model, onnx.NodeProto):
         if node.domain not in _DOMAINS:
             operator = quote(f"{node.domain}.{node.op_type}")
             raise InvalidInput(f"{path} uses {operator}, which is not a standard ONNX operator")
     return ForeignModel(path, "ONNX", model)
 
 
-def within(message: Message, kind: type[M]) -> Iterator[M]:
-    """Every message of one kind inside another, at any depth: subgraphs hide nothing."""
+def find_all(message: Message, kind: type[M]) -> Iterator[M]:
+    """Yield every protobuf message of the given type, at any depth, including in subgraphs."""
     if isinstance(message, kind):
         yield message
     for field, value in message.ListFields():
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
-                yield from within(inner, kind)
+                yield from find_all(inner, kind)
 
 
-def _take_in(tensor: onnx.TensorProto, path: Path) -> None:
+def _embed_weights(tensor: onnx.TensorProto, path: Path) -> None:
     """Move weights into the graph from the file that exporters write beside it."""
     location = external_data_helper.ExternalDataInfo(tensor).location
     if location not in (f"{path.name}.data", f"{path.name}_data"):

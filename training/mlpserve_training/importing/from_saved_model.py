@@ -1,4 +1,4 @@
-"""Loading a SavedModel, once every operator in it is shown to be plain arithmetic."""
+"""Loading a SavedModel, after checking its operators against an allow-list of arithmetic."""
 
 import tempfile
 from pathlib import Path
@@ -8,8 +8,8 @@ from google.protobuf.message import DecodeError
 
 from mlpserve.errors import InvalidInput
 from mlpserve_training.backend import tf
-from mlpserve_training.importing.convert import converted, private_tensorflow
-from mlpserve_training.importing.graph import chosen_output, listed, one_input
+from mlpserve_training.importing.convert import private_tensorflow, to_onnx
+from mlpserve_training.importing.graph import chosen_output, listed, require_one_input
 from mlpserve_training.importing.source import SAVED_MODEL, ForeignModel, brief
 
 # None of these reaches a file, the network or Python. A function that one of them calls lies in
@@ -38,13 +38,13 @@ _SIGNATURE = "serving_default"
 
 def read(path: Path, output: str | None) -> ForeignModel:
     folder = path if path.is_dir() else path.parent
-    checked = _checked(folder / SAVED_MODEL)
+    checked = _sanitised(folder / SAVED_MODEL)
     with tempfile.TemporaryDirectory() as copy:
         Path(copy, SAVED_MODEL).write_bytes(checked)
         Path(copy, "variables").symlink_to(folder.absolute() / "variables")
         try:
             loaded = tf.saved_model.load(copy)
-        except Exception as error:  # a damaged file can fail in any way
+        except Exception as error:  # A damaged file can fail in any way.
             cause = brief(error).replace(copy, str(folder))
             raise InvalidInput(f"{folder} cannot be read as a SavedModel: {cause}") from None
     keys = list(loaded.signatures)
@@ -52,20 +52,20 @@ def read(path: Path, output: str | None) -> ForeignModel:
         raise InvalidInput(f"{folder} needs one signature, or one named {_SIGNATURE}")
     signature = loaded.signatures[_SIGNATURE if _SIGNATURE in keys else keys[0]]
     inputs = signature.structured_input_signature[1]
-    one_input(list(inputs))
-    ((name, taken),) = inputs.items()
+    require_one_input(list(inputs))
+    ((name, spec),) = inputs.items()
     chosen = chosen_output(list(signature.structured_outputs), output)
 
-    def call(rows: Any, _owner: Any = loaded) -> Any:  # the variables live as long as their owner
+    def call(rows: Any, _owner: Any = loaded) -> Any:  # `_owner` keeps the variables alive.
         return signature(**{name: rows})[chosen]
 
-    return converted(path, "SavedModel", call, taken)
+    return to_onnx(path, "SavedModel", call, spec)
 
 
-def _checked(file: Path) -> bytes:
-    """The file without its checkpoint writer and reader, the only parts that may touch files.
+def _sanitised(file: Path) -> bytes:
+    """Check the operators, and return the file without its save and restore functions.
 
-    TensorFlow 2 restores variables without them, and with them gone nothing can call them.
+    Those two need file access, so they are removed. TensorFlow 2 restores variables without them.
     """
     saved = private_tensorflow("tensorflow.core.protobuf.saved_model_pb2", "SavedModel")()
     try:

@@ -1,4 +1,4 @@
-"""Fitting a foreign ONNX graph to the engine: any number of rows in, `prediction` out."""
+"""Adapting an imported ONNX graph to the engine, which sends any batch and reads `prediction`."""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +9,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from mlpserve.errors import InvalidInput, nearest, quote
 from mlpserve.prediction import OUTPUTS
-from mlpserve_training.importing.from_onnx import within
+from mlpserve_training.importing.from_onnx import find_all
 
 PREDICTION = OUTPUTS[0]
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _CLASSIFYING = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier", "ZipMap"}
-# Operators that pass a NaN on as a NaN.
-_CARRYING = {
+# These operators propagate NaN.
+_PROPAGATING = {
     *("Add", "ArrayFeatureExtractor", "Concat", "Div", "Flatten", "Gather", "Identity", "Mul"),
     *("Reshape", "Scaler", "Slice", "Split", "Squeeze", "Sub", "Unsqueeze"),
 }
@@ -28,7 +28,7 @@ def refuse_classifier(model: onnx.ModelProto) -> None:
 
 
 def declared_width(model: onnx.ModelProto) -> int | None:
-    """How many features the graph says that it takes. Refuses any input but one float matrix."""
+    """Return the declared number of features. Refuse any input but one float matrix."""
     given = _input(model).type.tensor_type
     if given.elem_type not in _FLOATS:
         kind = TensorProto.DataType.Name(given.elem_type).lower()
@@ -50,7 +50,7 @@ def chosen_output(names: Sequence[str], asked: str | None) -> str:
     return asked or (PREDICTION if PREDICTION in names else names[0])
 
 
-def one_input(names: Sequence[str]) -> None:
+def require_one_input(names: Sequence[str]) -> None:
     if len(names) != 1:
         raise InvalidInput(
             f"the model has {len(names)} inputs ({listed(names)}); "
@@ -63,23 +63,23 @@ def listed(names: Sequence[str]) -> str:
 
 
 def adapted(original: onnx.ModelProto, width: int, output: str | None) -> onnx.ModelProto:
-    """A copy that takes `[rows, width]` for any `rows`, and returns only `[rows, 1]`."""
+    """Return a copy that takes `[rows, width]` for any `rows`, and outputs only `[rows, 1]`."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     graph = model.graph
     names = [value.name for value in graph.output]
     result = graph.output[names.index(chosen_output(names, output))]
     _require_one_number(result)
-    _set_aside(model, PREDICTION)
-    taken = _input(model)
-    kinds = [value.type.tensor_type.elem_type for value in (taken, result)]
-    taken.CopyFrom(helper.make_tensor_value_info(taken.name, kinds[0], ["rows", width]))
+    _free_name(model, PREDICTION)
+    source = _input(model)
+    kinds = [value.type.tensor_type.elem_type for value in (source, result)]
+    source.CopyFrom(helper.make_tensor_value_info(source.name, kinds[0], ["rows", width]))
     shape = f"mlpserve/{len(graph.node)}/shape"
     column = numpy_helper.from_array(np.array([-1, 1], dtype=np.int64))
     graph.node.append(helper.make_node("Constant", [], [shape], value=column))
     graph.node.append(helper.make_node("Reshape", [result.name, shape], [PREDICTION]))
     del graph.output[:]
-    del graph.value_info[:]  # these shapes may repeat a fixed number of rows
+    del graph.value_info[:]  # These shapes may still hold a fixed batch size.
     graph.output.append(helper.make_tensor_value_info(PREDICTION, kinds[1], ["rows", 1]))
     if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid("", 17))
@@ -87,34 +87,34 @@ def adapted(original: onnx.ModelProto, width: int, output: str | None) -> onnx.M
 
 
 def imputes(model: onnx.ModelProto) -> bool:
-    """Whether every NaN in the input meets an operator that is there to deal with it.
+    """Tell whether every NaN in the input reaches an operator that handles missing values.
 
     A finite answer alone proves nothing: a ReLU or a comparison can swallow a NaN by accident.
     """
-    carrying, tests = {_input(model).name}, set[str]()
+    may_be_nan, nan_masks = {_input(model).name}, set[str]()
     for node in model.graph.node:
         if any(attribute.HasField("g") for attribute in node.attribute):
-            return False  # a subgraph reads values that its node does not list
+            return False  # A subgraph can read values that are not among its node's inputs.
         settings = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        if node.op_type == "IsNaN" or (node.op_type == "Not" and node.input[0] in tests):
-            tests.update(node.output)
-        elif carrying.isdisjoint(node.input) or node.op_type == "Shape":
+        if node.op_type == "IsNaN" or (node.op_type == "Not" and node.input[0] in nan_masks):
+            nan_masks.update(node.output)
+        elif may_be_nan.isdisjoint(node.input) or node.op_type == "Shape":
             continue
-        elif node.op_type in _CARRYING or (node.op_type == "Cast" and settings["to"] in _FLOATS):
-            carrying.update(node.output)
+        elif node.op_type in _PROPAGATING or (node.op_type == "Cast" and settings["to"] in _FLOATS):
+            may_be_nan.update(node.output)
         elif not (
-            (node.op_type == "Where" and node.input[0] in tests)
+            (node.op_type == "Where" and node.input[0] in nan_masks)
             or math.isnan(settings.get("replaced_value_float", 0))
             or any(settings.get("nodes_missing_value_tracks_true", ()))
         ):
             return False
-    return PREDICTION not in carrying
+    return PREDICTION not in may_be_nan
 
 
 def _input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
-    one_input([value.name for value in inputs])
+    require_one_input([value.name for value in inputs])
     return inputs[0]
 
 
@@ -136,14 +136,14 @@ def _shape(tensor: onnx.TypeProto.Tensor) -> str:
     return f"[{', '.join(str(size.dim_value or '?') for size in tensor.shape.dim)}]"
 
 
-def _set_aside(model: onnx.ModelProto, name: str) -> None:
-    """Rename any value that is called `name`."""
+def _free_name(model: onnx.ModelProto, name: str) -> None:
+    """Rename any value that is called `name`, so that the name is free to use."""
     new = f"mlpserve/{len(model.graph.node)}/{name}"
-    for node in within(model, onnx.NodeProto):
+    for node in find_all(model, onnx.NodeProto):
         for names in (node.input, node.output):
             names[:] = [new if used == name else used for used in names]
-    values: list[onnx.ValueInfoProto | TensorProto] = [*within(model, onnx.ValueInfoProto)]
-    values += within(model, TensorProto)
+    values: list[onnx.ValueInfoProto | TensorProto] = [*find_all(model, onnx.ValueInfoProto)]
+    values += find_all(model, TensorProto)
     for value in values:
         if value.name == name:
             value.name = new

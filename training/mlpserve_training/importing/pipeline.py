@@ -1,4 +1,4 @@
-"""From a model that has been read to a published bundle."""
+"""Verifying an imported model and publishing it as a bundle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from mlpserve.errors import InvalidInput, ModelFault
 from mlpserve.features.encoded import Matrix
 from mlpserve.scoring.scores import scores
 from mlpserve.tables import Table
-from mlpserve_training.importing import columns, graph, trials
+from mlpserve_training.importing import columns, graph, verification
 from mlpserve_training.importing.source import ForeignModel
 
 
@@ -37,15 +37,15 @@ def publish(
     graph.refuse_classifier(source.model)
     width = graph.declared_width(source.model)
     if table is None:
-        found = columns.named(width, features, target)
+        found = columns.from_options(width, features, target)
     else:
         found = columns.from_table(table, width, features, target)
     width = len(found.names)
     model = graph.adapted(source.model, width, output if source.format == "ONNX" else None)
     content = model.SerializeToString()
-    trial = trials.GraphRunner(content)
-    usual = np.full(width, 0.5) if found.rows is None else np.nanmean(found.rows, axis=0)
-    imputes = graph.imputes(model) and trials.answers_gaps(trial, usual)
+    runner = verification.GraphRunner(content)
+    typical = np.full(width, 0.5) if found.rows is None else np.nanmean(found.rows, axis=0)
+    imputes = graph.imputes(model) and verification.handles_missing(runner, typical)
 
     notes = list(table.notes) if table is not None else []
     if table is None and features is None:
@@ -57,15 +57,15 @@ def publish(
             raise InvalidInput(
                 f"every row of {table.label} lacks a feature, and the model cannot fill gaps"
             )
-        if gapped := len(table) - len(usable):
+        if incomplete := len(table) - len(usable):
             notes.append(
-                f"Left out {gapped:,} of {len(table):,} rows, which lack a feature: the model "
+                f"Left out {incomplete:,} of {len(table):,} rows, which lack a feature: the model "
                 "cannot fill gaps, so it will refuse nulls."
             )
         rows = found.rows[usable]
-    trials.verify(trial, source, trials.probes(source, width, rows))
+    verification.verify(runner, source, verification.probes(source, width, rows))
     if table is not None and rows is not None:
-        predicted = trial.run(rows)
+        predicted = runner.run(rows)
         if not np.isfinite(predicted).all():
             place = table.where(int(usable[np.isfinite(predicted).argmin()]))
             raise InvalidInput(f"{place}: the model's answer is not a finite number")
@@ -85,7 +85,7 @@ def publish(
 
 
 def _metrics(actual: Matrix, predicted: Matrix, notes: list[str]) -> dict[str, Any]:
-    """Under "table", not "test": nothing says whether the model was trained on these rows."""
+    """File the scores under "table", not "test": the model may have trained on these rows."""
     known = ~np.isnan(actual)
     found = scores(actual[known], predicted[known])
     if found["r2"] is not None and found["r2"] < 0:

@@ -1,4 +1,4 @@
-"""A model file's format, and what each format's reader makes of it."""
+"""Detecting a model file's format, and the record that every format's reader returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from mlpserve.features.encoded import Matrix
 Format = Literal["ONNX", "Keras", "Keras HDF5", "SavedModel"]
 
 SAVED_MODEL = "saved_model.pb"
-MAX_BYTES = 2**31 - 1  # the most that one ONNX graph can hold
+MAX_BYTES = 2**31 - 1  # One ONNX graph can hold no more than this.
 
 _MAGIC: dict[bytes, Format] = {b"PK\x03\x04": "Keras", b"\x89HDF": "Keras HDF5"}
 
@@ -23,14 +23,14 @@ class ForeignModel:
     path: Path
     format: Format
     model: onnx.ModelProto
-    # The model as its own framework runs it, `[rows, width]` to `[rows]`. None for ONNX.
+    # Runs the model in its own framework, from `[rows, width]` to `[rows]`. It is None for ONNX.
     original: Callable[[Matrix], Matrix] | None = None
-    # Vectors that may hold the inputs' usual sizes, such as the means of a normalising layer.
-    centres: tuple[Matrix, ...] = ()
+    # These vectors may be typical inputs, such as the means of a normalisation layer.
+    likely_means: tuple[Matrix, ...] = ()
 
 
 def format_of(path: Path) -> Format:
-    """By content, since older Keras releases also gave HDF5 files the ending `.keras`."""
+    """Detect the format by content, since older Keras releases named HDF5 files `.keras` too."""
     if (path / SAVED_MODEL).is_file() or (path.name == SAVED_MODEL and path.is_file()):
         return "SavedModel"
     if path.is_dir():
@@ -48,6 +48,6 @@ def format_of(path: Path) -> Format:
 
 
 def brief(error: Exception) -> str:
-    """A library's message, on one line and cut short."""
+    """Put a library's error message on one line, and truncate it."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= 300 else f"{text[:300]}..."

@@ -12,16 +12,16 @@ from mlpserve_training.networks.encoding import Floats
 from mlpserve_training.networks.stack import Weight
 from mlpserve_training.recipe.sections import Distribution, Initialiser, Layer, Network
 
-# The deviation of a standard normal that is cut off at 2.
-_TRUNCATED = 0.87962566103423978
+# The standard deviation of a standard normal distribution truncated at ±2.
+_TRUNCATED_STD = 0.87962566103423978
 
 
 class DenseStack:
-    """Networks of one depth. Narrower ones are padded with units that are held at zero.
+    """Networks of equal depth, trained together. Narrower ones are padded with masked units.
 
-    A network's starting weights depend on the seed and on itself, not on its neighbours.
-    Kernels are `[members, units, inputs]` and values `[members, units, rows]`: with rows last,
-    the first layer of every member is one plain product.
+    A member's initial weights depend only on the seed and its own layers, not on other members.
+    Kernels are `[members, units, inputs]` and activations are `[members, units, rows]`. With rows
+    last, one matrix product computes the first layer of every member.
     """
 
     def __init__(
@@ -35,19 +35,21 @@ class DenseStack:
         self._expand = expand
         self._sizes = np.array([[width, *(x.units for x in n.layers), outputs] for n in networks])
         self._layers = list(zip(*(network.layers for network in networks), strict=True))
-        starts = []
+        initial = []
         for fan_in, fan_out in pairwise(self._sizes.max(axis=0)):
-            starts += [np.zeros((len(networks), fan_out, n), np.float32) for n in (fan_in, 1)]
+            initial += [np.zeros((len(networks), fan_out, n), np.float32) for n in (fan_in, 1)]
         for member, network in enumerate(networks):
             random = np.random.default_rng(seed)
-            pairs = zip((*network.layers, network.output), self.member(starts, member), strict=True)
+            pairs = zip(
+                (*network.layers, network.output), self.member(initial, member), strict=True
+            )
             for layer, (kernel, bias) in pairs:
-                kernel[:] = _draw(layer.kernel, kernel.shape, random)
-                bias[:] = _draw(layer.bias, bias.shape, random)
-        self.weights = [Weight(start) for start in starts]
+                kernel[:] = _initial_weights(layer.kernel, kernel.shape, random)
+                bias[:] = _initial_weights(layer.bias, bias.shape, random)
+        self.weights = [Weight(start) for start in initial]
 
     def member(self, weights: Sequence[Floats], index: int) -> list[tuple[Floats, Floats]]:
-        """Views of one network's kernel and bias in each layer, without the padding."""
+        """Return views of one network's kernel and bias in each layer, without the padding."""
         return [
             (weights[2 * at][index, :fan_out, :fan_in].T, weights[2 * at + 1][index, :fan_out, 0])
             for at, (fan_in, fan_out) in enumerate(pairwise(self._sizes[index]))
@@ -60,30 +62,31 @@ class DenseStack:
             tf.pad(values, [[0, 0], [0, 0], [0, 1]], constant_values=1), [0, 2, 1]
         )
         width = values.shape[1]
-        # The first bias rides on the row of ones. A linear layer is multiplied into the next,
-        # which gives the same sums and gradients for less work if there are more rows than inputs.
+        # The first bias is a kernel column that multiplies the appended row of ones. Leading
+        # linear layers are folded into one matrix, which gives the same outputs and gradients
+        # for less work if there are more rows than inputs.
         first, folded = tf.concat(weights[:2], axis=2), 0
         for layers in self._layers if width < rows else ():
             if any(layer.activation != "linear" or layer.dropout for layer in layers):
                 break
             folded += 1
             bias = tf.pad(weights[2 * folded + 1], [[0, 0], [0, 0], [width - 1, 0]])
-            first = _product(weights[2 * folded], first) + bias
+            first = _matmul(weights[2 * folded], first) + bias
         if groups == 1:
-            sums = _product(tf.reshape(first, [-1, width]), values[0])
+            sums = _matmul(tf.reshape(first, [-1, width]), values[0])
             sums = tf.reshape(sums, [len(self._sizes), -1, rows])
         else:
-            sums = _product(first, values)
+            sums = _matmul(first, values)
         for at, layers in enumerate(self._layers[folded:], folded + 1):
             values, kernel = _activate(sums, layers), weights[2 * at]
-            dropped = _each([layer.dropout for layer in layers], np.float32)
-            if seed is not None and dropped.any():
-                chance = _chances(seed, at, *values.shape[1:])
-                values = tf.where(chance >= dropped, values / (1 - dropped), 0.0)
+            dropout = _per_member([layer.dropout for layer in layers], np.float32)
+            if seed is not None and dropout.any():
+                noise = _dropout_noise(seed, at, *values.shape[1:])
+                values = tf.where(noise >= dropout, values / (1 - dropout), 0.0)
             units = self._sizes[:, at]
-            if np.ptp(units):  # a padded unit's output need not be 0, so it must not be read
-                kernel = kernel * (np.arange(units.max()) < _each(units)).astype(np.float32)
-            sums = _product(kernel, values) + weights[2 * at + 1]
+            if np.ptp(units):  # A padded unit's output may not be 0, so it is masked.
+                kernel = kernel * (np.arange(units.max()) < _per_member(units)).astype(np.float32)
+            sums = _matmul(kernel, values) + weights[2 * at + 1]
         return tf.transpose(sums, [0, 2, 1])
 
 
@@ -95,21 +98,21 @@ def dense(values: Any, kernel: Floats, bias: Floats, activation: str, name: str)
     return result
 
 
-def _each(per_member: Any, dtype: Any = None) -> Any:
-    """`[members]` to a shape that spreads over `[members, units, rows]`."""
-    return np.asarray(per_member, dtype)[:, None, None]
+def _per_member(values: Any, dtype: Any = None) -> Any:
+    """Reshape `[members]` so that it broadcasts against `[members, units, rows]`."""
+    return np.asarray(values, dtype)[:, None, None]
 
 
-def _product(left: Any, right: Any) -> Any:
-    """`left @ right`, with a gradient that only a compiled function can run.
+def _matmul(left: Any, right: Any) -> Any:
+    """Return `left @ right`, with a gradient that runs only in an XLA-compiled function.
 
-    XLA's fast CPU kernels refuse a transposed left operand, which the usual gradient has. So that
-    operand is really transposed, behind a barrier that keeps XLA from undoing it.
+    XLA's fast CPU kernels do not accept a transposed left operand, which the usual gradient has.
+    This one materialises the transpose, behind a barrier that keeps XLA from fusing it back in.
     """
 
-    def gradients(above: Any) -> tuple[Any, Any]:
-        flipped = _optimisation_barrier(tf.linalg.matrix_transpose(left))
-        return tf.matmul(above, right, transpose_b=True), flipped @ above
+    def gradients(upstream: Any) -> tuple[Any, Any]:
+        transposed = _optimisation_barrier(tf.linalg.matrix_transpose(left))
+        return tf.matmul(upstream, right, transpose_b=True), transposed @ upstream
 
     left, right = tf.convert_to_tensor(left), tf.convert_to_tensor(right)
     if left.shape[-2] == 1:
@@ -127,8 +130,8 @@ def _optimisation_barrier(value: Any) -> Any:
 
 
 def _activate(sums: Any, layers: Sequence[Layer]) -> Any:
-    names = _each([layer.activation for layer in layers])
-    # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2, so one tanh serves both, and is the faster by far.
+    names = _per_member([layer.activation for layer in layers])
+    # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2, so one tanh computes both, and it is much faster.
     half = np.where(names == "sigmoid", 0.5, 1).astype(np.float32)
     names = np.where(names == "sigmoid", "tanh", names)
 
@@ -144,22 +147,24 @@ def _activate(sums: Any, layers: Sequence[Layer]) -> Any:
     return values
 
 
-def _chances(seed: Any, layer: int, units: int, rows: int) -> Any:
-    """Uniform `[units, rows]`. Each is a hash of its place, so padding changes no unit's draws."""
+def _dropout_noise(seed: Any, layer: int, units: int, rows: int) -> Any:
+    """Draw uniform `[units, rows]` by hashing each index, so that padding changes no draw."""
 
-    def mix(bits: Any) -> Any:  # the finaliser of MurmurHash3
+    def mix(bits: Any) -> Any:  # This is MurmurHash3's finaliser.
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
             bits = (bits ^ tf.bitwise.right_shift(bits, shift)) * np.uint32(factor)
         return bits
 
     run, step = tf.unstack(tf.cast(seed, tf.uint32))
     key = mix(mix(mix(run) + step) + np.uint32(layer))
-    places = tf.cast(tf.reshape(tf.range(units * rows), [units, rows]), tf.uint32)
-    return tf.cast(tf.bitwise.right_shift(mix(mix(places) + key), 8), tf.float32) / 2**24
+    indices = tf.cast(tf.reshape(tf.range(units * rows), [units, rows]), tf.uint32)
+    return tf.cast(tf.bitwise.right_shift(mix(mix(indices) + key), 8), tf.float32) / 2**24
 
 
-def _draw(initialiser: Initialiser, shape: tuple[int, ...], random: np.random.Generator) -> Matrix:
-    """As Keras's initialiser of that name; a bias counts its length as both fans."""
+def _initial_weights(
+    initialiser: Initialiser, shape: tuple[int, ...], random: np.random.Generator
+) -> Matrix:
+    """Sample as the Keras initialiser does. A bias's length is both its fan-in and fan-out."""
     if isinstance(initialiser, Distribution):
         if initialiser.uniform:
             return random.uniform(*initialiser.uniform, shape)
@@ -168,17 +173,15 @@ def _draw(initialiser: Initialiser, shape: tuple[int, ...], random: np.random.Ge
     family, _, kind = initialiser.rpartition("_")
     if kind in ("zeros", "ones"):
         return np.full(shape, float(kind == "ones"))
-    if not family:
-        return (
-            random.normal(0, 0.05, shape)
-            if kind == "normal"
-            else random.uniform(-0.05, 0.05, shape)
-        )
+    if initialiser == "normal":
+        return random.normal(0, 0.05, shape)
+    if initialiser == "uniform":
+        return random.uniform(-0.05, 0.05, shape)
     variance = {"glorot": 2 / (shape[0] + shape[-1]), "he": 2 / shape[0], "lecun": 1 / shape[0]}
     if kind == "uniform":
         return random.uniform(-1, 1, shape) * float(np.sqrt(3 * variance[family]))
     values = random.normal(size=shape)
     while (far := np.abs(values) > 2).any():
         values[far] = random.normal(size=far.sum())
-    scaled: Matrix = values * np.sqrt(variance[family]) / _TRUNCATED
+    scaled: Matrix = values * np.sqrt(variance[family]) / _TRUNCATED_STD
     return scaled

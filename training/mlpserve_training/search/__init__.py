@@ -1,4 +1,4 @@
-"""Searching for a network: many candidates trained side by side, and ranked on validation rows.
+"""Hyperparameter search: many candidate networks are trained and ranked on validation rows.
 
-Only `training` imports TensorFlow, so a bad recipe is refused at once.
+Only `training` imports TensorFlow, so a bad recipe is refused before TensorFlow loads.
 """

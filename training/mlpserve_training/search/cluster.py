@@ -10,16 +10,16 @@ from mlpserve_training.search.outcome import Outcome
 from mlpserve_training.search.plan import Search
 
 # isort: split
-# After `scoring.cluster`, which turns Ray's usage reports off.
+# Ray is imported after `scoring.cluster`, which turns its usage reports off.
 import ray
 
 
 def on_ray(
     address: str, search: Search, groups: Sequence[Group]
 ) -> Generator[tuple[Group, Outcome]]:
-    """Ray reruns the group of a lost worker. Rows travel through its object store."""
+    """Yield groups as they finish. Ray retries a lost worker's task, and distributes the rows."""
     with connected(address):
-        rows, task = ray.put(search.blind), ray.remote(search_group)
+        rows, task = ray.put(search.training_data), ray.remote(search_group)
         waiting = {task.remote(rows, *search.members(group)): group for group in groups}
         while waiting:
             for finished in ray.wait([*waiting], timeout=1)[0]:
@@ -27,9 +27,9 @@ def on_ray(
 
 
 def search_group(
-    blind: tuple[Dataset, Recipe], networks: Sequence[Network], rates: Sequence[float]
+    data: tuple[Dataset, Recipe], networks: Sequence[Network], rates: Sequence[float]
 ) -> Outcome:
     from mlpserve_training.fitting.single_network import NetworkFitter
     from mlpserve_training.search.training import train_group
 
-    return train_group(NetworkFitter(*blind), networks, rates)
+    return train_group(NetworkFitter(*data), networks, rates)

@@ -1,6 +1,6 @@
-"""Dividing candidates into groups. A group is one graph, one task and one step of a resume.
+"""Dividing candidates into groups. Each is trained as one graph, in one task, and saved whole.
 
-The division depends on the search alone, so a laptop and a cluster train the same stacks.
+The division depends only on the search, so a laptop and a cluster train the same groups.
 """
 
 import numpy as np
@@ -10,18 +10,18 @@ from mlpserve.features.kinds import Category
 from mlpserve_training.data.split import MAX_HELD_ROWS
 from mlpserve_training.search.plan import Search
 
-Group = tuple[int, ...]  # places in the search's candidates
+Group = tuple[int, ...]  # These are indices into `Search.candidates`.
 
-# Work is counted in weights times rows. These take a core about 2 and 20 seconds.
-_COMPILING = 1.3e10
-_MOST_WORK = 1.3e11
-_UNIT = 16  # a unit's activation, in weights
-_MOST_FLOATS = 2**25
-_MOST_MEMBERS = 512
+# Work is measured in weights times rows. These amounts take one core about 2 and 20 seconds.
+_COMPILE_WORK = 1.3e10
+_MAX_WORK = 1.3e11
+_ACTIVATION_WORK = 16  # One unit's activation costs as much as this many weights.
+_MAX_FLOATS = 2**25
+_MAX_MEMBERS = 512
 
 
 def divide(search: Search) -> list[Group]:
-    """The groups, the longest first. A group is padded to its widest, so like goes with like."""
+    """Return the groups, slowest first. Similar widths share a group, to limit the padding."""
     dataset, fitting = search.job.dataset, search.job.recipe.fitting
     features = dataset.schema.graph_columns
     inputs = sum(len(f.levels) if isinstance(f, Category) else 1 for f, _ in features)
@@ -37,38 +37,41 @@ def divide(search: Search) -> list[Group]:
     ]
     # A longer search has both more groups, to keep cores busy, and larger ones, to compile less.
     total = rows_seen * sum(_costs(sizes)[0].sum() for sizes in tables)
-    most = min(1.5 * np.sqrt(total * _COMPILING), _MOST_WORK)
+    limit = min(1.5 * np.sqrt(total * _COMPILE_WORK), _MAX_WORK)
     found: list[tuple[float, Group]] = []
     for members, sizes in zip(by_depth.values(), tables, strict=True):
-        for work, start, stop in _cheapest_runs(sizes, rows_seen, rows_at_once, most):
+        for work, start, stop in _partition(sizes, rows_seen, rows_at_once, limit):
             found.append((work, tuple(members[start:stop])))
     return [group for _, group in sorted(found, reverse=True)]
 
 
 def _costs(sizes: Matrix) -> tuple[Matrix, Matrix, Matrix]:
-    """For each network of `[members, layers]`: its work on one row, its weights and its units."""
+    """From widths `[members, layers]`, return each network's work per row, weights and units."""
     weights, units = (sizes[:, :-1] * sizes[:, 1:]).sum(axis=1), sizes[:, 1:].sum(axis=1)
-    return weights + _UNIT * units, weights, units
+    return weights + _ACTIVATION_WORK * units, weights, units
 
 
-def _cheapest_runs(
-    sizes: Matrix, rows_seen: float, rows_at_once: float, most: float
+def _partition(
+    sizes: Matrix, rows_seen: float, rows_at_once: float, limit: float
 ) -> list[tuple[float, int, int]]:
-    """Cut `[members, layers]` into runs, trading padding against compiling. Each has its work."""
-    total = np.zeros(len(sizes) + 1)  # the least work for the first so many members
-    last = [(0.0, 0, 0)]  # and the last run of that division
+    """Cut widths `[members, layers]` into consecutive groups, as (work, start, stop).
+
+    Dynamic programming minimises the total work: padding costs some, and so does each compilation.
+    """
+    total = np.zeros(len(sizes) + 1)  # Item n is the least work for the first n members.
+    last = [(0.0, 0, 0)]  # Item n is the last group of that best division.
     for stop in range(1, len(total)):
-        padded = np.maximum.accumulate(sizes[max(stop - _MOST_MEMBERS, 0) : stop][::-1])
+        padded = np.maximum.accumulate(sizes[max(stop - _MAX_MEMBERS, 0) : stop][::-1])
         count = np.arange(1, len(padded) + 1)
         each, weights, units = _costs(padded)
         work = count * each * rows_seen
         floats = count * (4 * weights + rows_at_once * units)
-        allowed = (count == 1) | ((work <= most) & (floats <= _MOST_FLOATS))
-        options = np.where(allowed, total[stop - count] + _COMPILING + work, np.inf)
+        allowed = (count == 1) | ((work <= limit) & (floats <= _MAX_FLOATS))
+        options = np.where(allowed, total[stop - count] + _COMPILE_WORK + work, np.inf)
         best = int(options.argmin())
         total[stop] = options[best]
         last.append((float(work[best]), stop - best - 1, stop))
-    runs = [last[-1]]
-    while runs[-1][1]:
-        runs.append(last[runs[-1][1]])
-    return runs
+    groups = [last[-1]]
+    while groups[-1][1]:
+        groups.append(last[groups[-1][1]])
+    return groups

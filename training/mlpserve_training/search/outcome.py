@@ -1,4 +1,4 @@
-"""What training a group gives, and the folder that keeps it so that a search can resume."""
+"""The result of training a group, and the folder that saves it so that a search can resume."""
 
 import hashlib
 from dataclasses import dataclass
@@ -16,22 +16,22 @@ from mlpserve_training.search.plan import Search
 
 @dataclass(frozen=True)
 class Outcome:
-    rows: NDArray[np.int64]  # [held rows], of the dataset's training part
-    errors: NDArray[np.float32]  # [members, held rows] in the target's units; NaN if it diverged
+    rows: NDArray[np.int64]  # [validation rows]: indices into the dataset's training part
+    errors: NDArray[np.float32]  # [members, validation rows], in target units; NaN if diverged
     parameters: NDArray[np.int64]  # [members]
-    epochs: NDArray[np.int64]  # [members], the one whose weights were kept
+    epochs: NDArray[np.int64]  # [members]: the epoch whose weights were kept
 
 
 class Journal:
-    """A search's folder. Its name is a digest of all that decides the outcomes."""
+    """A search's folder, named by a hash of everything that affects the outcomes."""
 
     def __init__(self, parent: Path, search: Search) -> None:
-        dataset, recipe = search.blind
-        decisive = (
+        dataset, recipe = search.training_data
+        settings = (
             recipe.model_dump_json(exclude={"name", "data"}),
             dataset.schema.model_dump_json(),
         )
-        facts = mlpserve.__version__, decisive, dataset.split, dataset.angles, search.candidates
+        facts = mlpserve.__version__, settings, dataset.split, dataset.angles, search.candidates
         digest = hashlib.sha256(repr(facts).encode())
         for array in vars(dataset.train).values():
             digest.update(np.ascontiguousarray(array).data)
@@ -42,7 +42,7 @@ class Journal:
             (self.folder / "groups").mkdir(parents=True, exist_ok=True)
 
     def read(self, group: Group) -> Outcome | None:
-        """None if the group is unfinished, or its file is damaged."""
+        """Return None if the group is unfinished, or its file is damaged."""
         try:
             with self._path(group).open("rb") as file, np.load(file) as arrays:
                 return Outcome(**arrays)
@@ -59,6 +59,5 @@ class Journal:
         return self.folder / name
 
     def _path(self, group: Group) -> Path:
-        return (
-            self.folder / "groups" / f"{hashlib.sha256(repr(group).encode()).hexdigest()[:16]}.npz"
-        )
+        digest = hashlib.sha256(repr(group).encode()).hexdigest()
+        return self.folder / "groups" / f"{digest[:16]}.npz"

@@ -1,4 +1,4 @@
-"""A leaderboard as records, as a CSV file and as a page with its charts."""
+"""Writing a leaderboard as JSON records, as a CSV file and as an HTML page."""
 
 import csv
 import io
@@ -22,7 +22,7 @@ _OUTLIER = 3
 
 
 def record(board: Leaderboard, rank: int) -> dict[str, Any]:
-    """The entry of that rank, counting from 1."""
+    """Describe the candidate of the given rank, which counts from 1."""
     entry = board.entries[rank - 1]
     return {
         "rank": rank,
@@ -39,7 +39,7 @@ def record(board: Leaderboard, rank: int) -> dict[str, Any]:
 
 
 def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path, Path]:
-    """Returns the paths of the CSV file and of the page."""
+    """Write the CSV file and the page, and return their paths."""
     records = [record(board, rank) for rank in range(1, len(board.entries) + 1)]
     table = io.StringIO()
     writer = csv.DictWriter(table, records[0], lineterminator="\n")
@@ -79,6 +79,6 @@ def _error_against_size(board: Leaderboard) -> Chart:
     caption = "Each dot is a candidate."
     if hidden := len(board.entries) - len(shown):
         caption += f" Left out: {hidden:,} that diverged or had over {_OUTLIER}x the median error."
-    across = Axis.over("parameters, log scale", sizes, log=True)
-    up = Axis.over(f"validation {board.score.upper()}", errors)
-    return Chart("Error against size", caption, across, up, series)
+    x_axis = Axis.over("parameters, log scale", sizes, log=True)
+    y_axis = Axis.over(f"validation {board.score.upper()}", errors)
+    return Chart("Error against size", caption, x_axis, y_axis, series)

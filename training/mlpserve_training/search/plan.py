@@ -1,4 +1,4 @@
-"""From a user's table, recipe and options to a checked search."""
+"""Turning a user's table, recipe and options into a validated search."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ class SearchRecipe(Recipe):
 
 @dataclass(frozen=True)
 class Search:
-    job: TrainingJob  # its recipe's network and rate are only what the candidates start from
+    job: TrainingJob  # Each candidate overrides the network and rate of this job's recipe.
     candidates: tuple[Candidate, ...]
     score: Score
 
@@ -36,20 +36,20 @@ class Search:
         return candidate.network(self.job.recipe.network or Network(layers=()))
 
     def members(self, group: Sequence[int]) -> tuple[list[Network], list[float]]:
-        """The networks and the rates of the candidates in these places."""
+        """Return the networks and learning rates of the candidates at these indices."""
         chosen = [self.candidates[index] for index in group]
         return [*map(self.network, chosen)], [candidate.rate for candidate in chosen]
 
     def job_for(self, candidate: Candidate) -> TrainingJob:
-        """The job that trains this candidate alone."""
+        """Return the job that trains this candidate alone."""
         recipe = self.job.recipe
         fitting = recipe.fitting.model_copy(update={"rate": candidate.rate})
         changes = {"network": self.network(candidate), "fitting": fitting}
         return replace(self.job, recipe=recipe.model_copy(update=changes))
 
     @property
-    def blind(self) -> tuple[Dataset, Recipe]:
-        """What the candidates are trained with. The test rows are not in it."""
+    def training_data(self) -> tuple[Dataset, Recipe]:
+        """The dataset, without its test rows, and the recipe that the candidates train with."""
         dataset = self.job.dataset
         no_rows = dataset.test.take(np.zeros(0, dtype=np.int64))
         return replace(dataset, test=no_rows), self.job.recipe
@@ -75,23 +75,23 @@ def plan_search(
             f"{origin}: a search ranks on validation rows, so it needs a "
             "fitting.validation_fraction above 0"
         )
-    # With no choices stated, everything is varied; else the rest stays as the recipe has it.
-    around = bool(stated.search.model_fields_set - {"samples", "rank_by"})
-    base = stated.network if around and has_network else None
-    keeps_rate = around and (has_network or "rate" in fitting.model_fields_set)
+    # An empty [search] varies everything. Otherwise, what it omits keeps the recipe's value.
+    has_choices = bool(stated.search.model_fields_set - {"samples", "rank_by"})
+    base = stated.network if has_choices and has_network else None
+    keeps_rate = has_choices and (has_network or "rate" in fitting.model_fields_set)
     tried = candidates(stated.search, base, fitting.rate if keeps_rate else None, stated.seed)
 
     plain = Recipe(**{key: getattr(stated, key) for key in Recipe.model_fields})
     job = plan_recipe(plain, table)
     if not has_network:
-        fitting = _sized(fitting, len(job.dataset.train))
+        fitting = _with_defaults(fitting, len(job.dataset.train))
         job = replace(job, recipe=job.recipe.model_copy(update={"fitting": fitting}))
     score: Score = stated.search.rank_by or ("mae" if fitting.loss == "mae" else "rmse")
     return Search(job, tuple(tried), score)
 
 
-def _sized(fitting: Fitting, rows: int) -> Fitting:
-    """A batch size and a length that suit the table, where the recipe states none."""
+def _with_defaults(fitting: Fitting, rows: int) -> Fitting:
+    """Choose a batch size and epoch count from the table's size, unless the recipe sets them."""
     sizes = {
         "batch_size": min(max(2 ** round(math.log2(rows / _STEPS_IN_EPOCH)), 16), 512),
         "epochs": min(max(_ROWS_SEEN // rows, 5), 100),

@@ -1,4 +1,4 @@
-"""Ranking candidates on their validation errors, and telling a real gap from noise."""
+"""Ranking candidates on their validation errors, with a paired test against the best."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,16 +20,16 @@ STANDARD_ERRORS = 2
 class RankedCandidate:
     candidate: Candidate
     parameters: int
-    epoch: int  # whose weights were kept
-    scores: dict[Score, float]  # on the validation rows; empty if it diverged
-    within_noise: bool  # of the best
+    epoch: int  # The weights of this epoch were kept.
+    scores: dict[Score, float]  # These are validation scores, or empty if it diverged.
+    within_noise: bool  # It is not significantly worse than the best.
 
 
 @dataclass(frozen=True)
 class Leaderboard:
-    entries: Sequence[RankedCandidate]  # the best first, and those that diverged last
+    entries: Sequence[RankedCandidate]  # The best comes first, and diverged candidates last.
     score: Score
-    rows: int  # validation rows
+    rows: int  # This counts the validation rows.
 
     @property
     def best(self) -> RankedCandidate:
@@ -37,11 +37,11 @@ class Leaderboard:
 
     @property
     def smallest(self) -> RankedCandidate:
-        """Of those within noise of the best."""
+        """The candidate with the fewest parameters among those within noise of the best."""
         return min((e for e in self.entries if e.within_noise), key=lambda e: e.parameters)
 
     def leaders(self, count: int) -> list[tuple[int, RankedCandidate, str]]:
-        """The first so many and the smallest within noise, each with its rank and a remark."""
+        """List the top `count` and the smallest within noise, each with its rank and a remark."""
         found, smallest = [], self.smallest
         for rank, entry in enumerate(self.entries, 1):
             remarks = {
@@ -57,7 +57,7 @@ class Leaderboard:
 
 
 def rank(search: Search, groups: Sequence[Group], read: Callable[[Group], Outcome]) -> Leaderboard:
-    """Outcomes are read one at a time, twice over, so that a large search needs little memory."""
+    """Rank in two passes that read one outcome at a time, so that little memory is needed."""
     power = 2 if search.score == "rmse" else 1
 
     def losses(outcome: Outcome) -> Matrix:
@@ -96,11 +96,11 @@ def rank(search: Search, groups: Sequence[Group], read: Callable[[Group], Outcom
     return Leaderboard(ordered, search.score, len(best))
 
 
-def within_noise(gaps: Matrix, clusters: NDArray[np.intp]) -> bool:
-    """Whether a loss that is `gaps` higher, row by row, is one that chance could explain.
+def within_noise(differences: Matrix, clusters: NDArray[np.intp]) -> bool:
+    """Test whether the mean paired loss difference is at most `STANDARD_ERRORS` standard errors.
 
-    Rows of a cluster, such as duplicates, are not independent, so they count as one.
+    The standard error is cluster-robust, because rows such as duplicates are not independent.
     """
-    sums = np.bincount(clusters, gaps - gaps.mean())
+    sums = np.bincount(clusters, differences - differences.mean())
     variance = np.sum(sums**2) * len(sums) / max(len(sums) - 1, 1)
-    return bool(gaps.sum() <= STANDARD_ERRORS * np.sqrt(variance))
+    return bool(differences.sum() <= STANDARD_ERRORS * np.sqrt(variance))

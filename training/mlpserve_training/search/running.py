@@ -1,4 +1,4 @@
-"""A search from its plan to its leaderboard, picking up where an earlier run stopped."""
+"""Running a search, or resuming one that was interrupted."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from mlpserve_training.search.ranking import Leaderboard, rank
 
 
 class Run:
-    """Outcomes are kept in a new folder of `parent`, or in that of the same search before."""
+    """One run of a search. It saves outcomes under `parent`, and reuses any that it finds."""
 
     def __init__(self, search: Search, parent: Path) -> None:
         self.search, self.journal = search, Journal(parent, search)
@@ -24,9 +24,9 @@ class Run:
     def finish(
         self, ray: str | None = None, progress: Callable[[float], None] | None = None
     ) -> Leaderboard:
-        """Train what is left: here, or on the Ray cluster at that address."""
+        """Train the remaining groups, locally or on the Ray cluster at the address `ray`."""
         shares = dict.fromkeys(self._waiting, 0.0)
-        lock = threading.Lock()  # local groups report from their own threads
+        lock = threading.Lock()  # Local groups report progress from their own threads.
 
         def advance(group: Group, share: float) -> None:
             with lock:
@@ -37,9 +37,9 @@ class Run:
         if self._waiting:
             self.journal.create()
             if ray is None:
-                from mlpserve_training.search.training import locally
+                from mlpserve_training.search.training import train_locally
 
-                outcomes = locally(self.search, self._waiting, advance)
+                outcomes = train_locally(self.search, self._waiting, advance)
             else:
                 from mlpserve_training.search.cluster import on_ray
 

@@ -74,7 +74,7 @@ class Space(Frozen):
 
     @field_validator("rates", mode="before")
     @classmethod
-    def _spread(cls, given: object) -> object:
+    def _expand_span(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
         span = Span.model_validate(given)
@@ -95,15 +95,12 @@ class Candidate:
     rate: float
 
     def network(self, base: Network) -> Network:
-        """Dropout and initialisers come from the layer of `base` in the same place, or its last."""
-        layers = [
-            _at(base.layers or [Layer(units=1)], at).model_copy(
-                update={"units": units, "activation": activation}
-            )
-            for at, (units, activation) in enumerate(
-                zip(self.widths, self.activations, strict=True)
-            )
-        ]
+        """Take dropout and initialisers from the matching layer of `base`, or from its last."""
+        layers = []
+        for at, units in enumerate(self.widths):
+            layer = _item_or_last(base.layers or [Layer(units=1)], at)
+            changes = {"units": units, "activation": self.activations[at]}
+            layers.append(layer.model_copy(update=changes))
         return Network(layers=tuple(layers), output=base.output)
 
     @property
@@ -118,30 +115,32 @@ class Candidate:
 def candidates(
     space: Space, base: Network | None, rate: float | None, seed: int
 ) -> list[Candidate]:
-    """What `space` leaves out is as in `base` and `rate` or, without those, takes default lists."""
+    """List the candidates. What `space` omits comes from `base` and `rate`, or the defaults."""
     own = base.layers if base else ()
     rates = space.rates or (DEFAULT_RATES if rate is None else (rate,))
     depths = space.depths or (DEFAULT_DEPTHS if base is None else (len(own),))
     if space.layers and not space.depths:
         depths = (max(len(space.layers), len(own)),)
 
-    def axis(key: str, depth: int, kept: Sequence[Any], default: Sequence[Any]) -> _Axis:
+    def vary(key: str, depth: int, kept: Sequence[Any], default: Sequence[Any]) -> _Combinations:
         lists = [getattr(layer, key) for layer in space.layers[:depth]]
         lists += [None] * (depth - len(lists))
         shared = getattr(space, key)
         if kept and not shared:
-            lists = [choices or (_at(kept, at),) for at, choices in enumerate(lists)]
-        return _Axis(lists, shared or default)
+            lists = [choices or (_item_or_last(kept, at),) for at, choices in enumerate(lists)]
+        return _Combinations(lists, shared or default)
 
-    widths = [axis("widths", d, [x.units for x in own], DEFAULT_WIDTHS) for d in _distinct(depths)]
-    widths += [_Axis([(units,) for units in shape], ()) for shape in _distinct(space.shapes)]
+    widths = [vary("widths", d, [x.units for x in own], DEFAULT_WIDTHS) for d in _distinct(depths)]
+    widths += [
+        _Combinations([(units,) for units in shape], ()) for shape in _distinct(space.shapes)
+    ]
     names = [layer.activation for layer in own]
     grids = [
-        _Grid(each, axis("activations", each.depth, names, DEFAULT_ACTIVATIONS), _distinct(rates))
+        _Grid(each, vary("activations", each.depth, names, DEFAULT_ACTIVATIONS), _distinct(rates))
         for each in widths
     ]
     if space.samples:
-        return _draw(grids, space.samples, seed)
+        return _sample(grids, space.samples, seed)
     if (total := sum(grid.size for grid in grids)) > MAX_CANDIDATES:
         raise InvalidInput(
             f"the search has {total:,} candidates, and the limit is {MAX_CANDIDATES:,}; "
@@ -150,8 +149,8 @@ def candidates(
     return _distinct([grid.get(index) for grid in grids for index in range(grid.size)])
 
 
-class _Axis:
-    """Every way to give each layer a value: from its own list, or else one that is shared."""
+class _Combinations:
+    """The combinations of one setting across layers. Layers with no list share one value."""
 
     def __init__(self, own: Sequence[Sequence[Any] | None], shared: Sequence[Any]) -> None:
         self.depth = len(own)
@@ -171,8 +170,8 @@ class _Axis:
 class _Grid:
     """Candidates of one depth, numbered so that a huge grid can be sampled without listing it."""
 
-    widths: _Axis
-    activations: _Axis
+    widths: _Combinations
+    activations: _Combinations
     rates: Sequence[float]
 
     @property
@@ -187,13 +186,13 @@ class _Grid:
         )
 
 
-def _draw(grids: Sequence[_Grid], count: int, seed: int) -> list[Candidate]:
-    """Depths take turns, or the deepest, which has the most combinations, would get every draw."""
-    chance = random.Random(seed)
+def _sample(grids: Sequence[_Grid], count: int, seed: int) -> list[Candidate]:
+    """Sample each depth in turn. A uniform sample would nearly always pick the deepest."""
+    generator = random.Random(seed)
     by_depth: dict[int, list[_Grid]] = {}
     for grid in grids:
         by_depth.setdefault(grid.widths.depth, []).append(grid)
-    streams = [_shuffled(alike, chance) for alike in by_depth.values()]
+    streams = [_shuffled(alike, generator) for alike in by_depth.values()]
     drawn: dict[Candidate, None] = {}
     for candidate in filter(None, chain.from_iterable(zip_longest(*streams))):
         drawn[candidate] = None
@@ -202,17 +201,17 @@ def _draw(grids: Sequence[_Grid], count: int, seed: int) -> list[Candidate]:
     return sorted(drawn, key=lambda c: (len(c.widths), c.widths, c.activations, c.rate))
 
 
-def _shuffled(grids: Sequence[_Grid], chance: random.Random) -> Iterator[Candidate]:
+def _shuffled(grids: Sequence[_Grid], generator: random.Random) -> Iterator[Candidate]:
     starts = [0, *accumulate(grid.size for grid in grids)]
     seen: set[int] = set()
     while len(seen) < starts[-1]:
-        if (index := chance.randrange(starts[-1])) not in seen:
+        if (index := generator.randrange(starts[-1])) not in seen:
             seen.add(index)
             at = bisect_right(starts, index) - 1
             yield grids[at].get(index - starts[at])
 
 
-def _at(values: Sequence[Any], index: int) -> Any:
+def _item_or_last(values: Sequence[Any], index: int) -> Any:
     return values[min(index, len(values) - 1)]
 
 

@@ -18,37 +18,39 @@ from mlpserve_training.search.outcome import Outcome
 from mlpserve_training.search.plan import Search
 
 
-@np.errstate(all="ignore")  # a candidate may diverge
+@np.errstate(all="ignore")  # A candidate may diverge.
 def train_group(
-    trial: NetworkFitter,
+    fitter: NetworkFitter,
     networks: Sequence[Network],
     rates: Sequence[float],
     progress: Progress | None = None,
 ) -> Outcome:
-    """Errors are those of the answers that a bundle would give: after bounds and rules."""
-    stack, fit = trial.fit(networks, rates, progress=progress)
+    """Train one group. Errors are measured after bounds and rules, as a bundle would answer."""
+    stack, fit = fitter.fit(networks, rates, progress=progress)
     rows, parameters = fit.held_rows[0], []
     for index in range(len(networks)):
         layers = stack.member(fit.weights, index)
         kernel, bias = layers[0]
-        kernel[:], bias[:] = trial.encoder.average_unseen(kernel, bias)
+        kernel[:], bias[:] = fitter.encoder.average_unseen(kernel, bias)
         parameters.append(sum(array.size for layer in layers for array in layer))
     weights = [tf.constant(weight) for weight in fit.weights]
     scaled = tf.transpose(
-        stack.forward(weights, tf.constant(trial.inputs[None, rows]), None)[..., 0]
+        stack.forward(weights, tf.constant(fitter.inputs[None, rows]), None)[..., 0]
     )
-    dataset = trial.dataset
-    given = answers(trial.features[rows], scaled, trial.scale, dataset.schema, trial.recipe.serving)
+    dataset = fitter.dataset
+    given = answers(
+        fitter.features[rows], scaled, fitter.scale, dataset.schema, fitter.recipe.serving
+    )
     errors = (np.asarray(given).T - dataset.train.target[rows]).astype(np.float32)
     errors[fit.diverged] = np.nan
     return Outcome(rows, errors, np.array(parameters), fit.kept_epochs)
 
 
-def locally(
+def train_locally(
     search: Search, groups: Sequence[Group], progress: Callable[[Group, float], None]
 ) -> Generator[tuple[Group, Outcome]]:
-    """A group on each core. Closing the iterator stops each at the end of its epoch."""
-    trial, stopped = NetworkFitter(*search.blind), threading.Event()
+    """Train one group on each core. Closing the iterator stops each at the end of its epoch."""
+    fitter, stopped = NetworkFitter(*search.training_data), threading.Event()
 
     def advance(group: Group, share: float) -> None:
         if stopped.is_set():
@@ -56,7 +58,7 @@ def locally(
         progress(group, share)
 
     def train(group: Group) -> tuple[Group, Outcome]:
-        return group, train_group(trial, *search.members(group), partial(advance, group))
+        return group, train_group(fitter, *search.members(group), partial(advance, group))
 
     pool = ThreadPoolExecutor(usable_cores())
     try:
