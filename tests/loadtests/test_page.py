@@ -1,3 +1,5 @@
+from mlpserve_loadtests.results.page import render
+from mlpserve_loadtests.results.records import Result, Series, Step
 from tests.support.browser import chromium, visit  # noqa: F401
 
 
@@ -24,3 +26,30 @@ def test_the_page_plots_latency_against_throughput(foreign, bench, visit, tmp_pa
     heights = [height for _, height in sorted(places)]
     assert heights == sorted(heights)
     assert heights[0] < heights[-1]
+
+
+def test_failures_the_budget_and_a_generator_limit_are_marked(visit, tmp_path):  # noqa: F811
+    def step(label, rate, latency_ms, limited=False):
+        return Step(label, 8, rate, 1, rate, rate, latency_ms, {}, 0.5, limited, None, None, None)
+
+    label = "</title><script>alert(1)</script>"
+    steps = [
+        step("10/s", 10, {"p50": 0, "p99": 5}),
+        step(label, 20, {"p50": 2, "p99": 9}, limited=True),
+        step("no replies", 30, {}),
+    ]
+    servers = [Series(url, "mlpserve", "REST", steps, None) for url in ("a", "b")]
+    file = tmp_path / "page.html"
+    file.write_text(render(Result("m", 1, 1, 5, servers, {"10/s": 1}, ["too slow"])), "utf-8")
+    page = visit(file.as_uri())
+    assert page.locator("p.bad").all_inner_texts() == ["FAILED: too slow"]
+    assert "At 10/s, a served 1.00 times as many as b." in page.inner_text("main")
+    assert page.locator("circle").count() == 8
+    assert page.locator("circle.second.hollow").all_text_contents() == [
+        f"{label}: 20/s, p50 2 ms",
+        f"{label}: 20/s, p99 9 ms",
+    ]
+    at_budget = page.locator("circle.main", has_text="p99 5 ms")
+    boxes = [mark.bounding_box() for mark in (at_budget, page.locator("path.bad"))]
+    dot, line = (box["y"] + box["height"] / 2 for box in boxes)
+    assert abs(dot - line) < 1
