@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+_LIKENESS = 0.65  # below this, an unknown name is not taken for a misspelling
+
 
 @dataclass(frozen=True, slots=True)
 class Remark:
@@ -93,7 +95,7 @@ class DeadlineExceeded(MlpserveError):
 
 
 class InputWarning(UserWarning):
-    """A prediction was made from an unseen category or a number far outside the training range."""
+    """A prediction was made from an unusual value, or was cut off at a bound."""
 
 
 def quote(value: object, limit: int = 60) -> str:
@@ -113,8 +115,9 @@ def quote(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit + 2 else f"{text[:limit]}..."
 
 
-def nearest(name: str, known: Iterable[str], likeness: float = 0) -> str:
-    """The end of a message about an unknown name: `; did you mean "x"?`, if one is alike enough."""
-    folded = {candidate.casefold(): candidate for candidate in known}
-    match = difflib.get_close_matches(name[:200].casefold(), folded, n=1, cutoff=likeness)
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: `; did you mean "x"?`, if one is near it."""
+    wanted, folded = name[:200].casefold(), {one.casefold(): one for one in known}
+    match = difflib.get_close_matches(wanted, folded, n=1, cutoff=_LIKENESS)
+    match += [one for one in folded if len(wanted) > 3 and wanted in one]
     return f"; did you mean {quote(folded[match[0]])}?" if match else ""

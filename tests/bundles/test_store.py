@@ -4,13 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mlpserve.bundles import rollout
 from mlpserve.bundles.store import LIVE, Live, Store
-from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound
+from mlpserve.errors import InvalidBundle, InvalidInput, ModelFault, ModelNotFound
+from mlpserve.inference.engine import Engine
 from mlpserve.inference.predictor import Predictor
-from tests.support.bundles import publish
+from tests.support.bundles import linear_graph, publish
 
 PUBLISHER = """
 import sys
@@ -168,3 +170,11 @@ def test_what_a_killed_run_staged_is_removed_but_not_what_a_running_one_has(stor
             os.utime(folder, (0, 0))
         publish(store.root, "wind")
         assert {*store.root.glob(".*")} == {running, young, other}
+
+
+def test_check_rows_catch_a_small_error_under_a_large_offset(tmp_path):
+    bundle = publish(tmp_path, "m", bias=1e9)
+    predictor = Predictor(bundle)
+    other = Engine(linear_graph(3, bias=1e9 + 1), ["prediction"], np.ones((1, 3)))
+    with pytest.raises(ModelFault, match="other answers"):
+        predictor.check(other)

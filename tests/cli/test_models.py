@@ -35,7 +35,10 @@ def test_list_tells_the_states_apart_and_gives_scores(models, tmp_path):
     bundles = [publish(tmp_path, "wind") for _ in range(6)]
     edit_manifest(bundles[1], metrics={"test": {"rmse": 4.127, "mae": 3, "r2": None}})
     (bundles[3].path / "model.onnx").write_bytes(b"cut short")
-    edit_manifest(bundles[4], checks=bundles[4].manifest.checks.model_dump() | {"expected": [[0]]})
+    edit_manifest(
+        bundles[4],
+        checks=bundles[4].manifest.checks.model_dump() | {"expected": {"prediction": [0]}},
+    )
     assert models("promote", "wind", 2) == "wind:2 is live, with all the requests.\n"
     assert "with 25% of the requests" in models("canary", "wind", 3, "--share", 0.25)
 
@@ -97,7 +100,9 @@ def test_show(models, tmp_path):
 
 def test_show_gives_the_reason_for_a_broken_version(models, tmp_path):
     bundle = publish(tmp_path, "wind")
-    edit_manifest(bundle, checks=bundle.manifest.checks.model_dump() | {"expected": [[0]]})
+    edit_manifest(
+        bundle, checks=bundle.manifest.checks.model_dump() | {"expected": {"prediction": [0]}}
+    )
     with pytest.raises(InvalidBundle, match="other answers"):
         models("show", "wind")
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from mlpserve.cli import build
 from mlpserve_training.demo import write_wind_table
 
-QUICK = "[network]\nlayers = []\n[fitting]\nepochs = 2\n"
+QUICK = "[network]\nlayers = []\n[fitting]\nepochs = 2\nrate = 0.05\n"
 
 
 @pytest.fixture
@@ -49,6 +49,8 @@ def test_the_screen_gives_decisions_scores_and_the_next_step(folder):
         assert text in first
     assert "Caution: The model" in first  # two epochs lose to the baselines
     assert train("--seed", "1").endswith("To make wind:2 live: mlpserve models promote wind 2\n")
+    listing = CliRunner().invoke(build(["models"]), ["models", "list"]).stdout
+    assert "The versions of wind were scored on different rows" in listing
     refused = train("--drop", "turbine", "--promote")
     assert "Published wind:3, but did not promote it" in refused
     assert 'the feature "turbine" is gone' in refused
@@ -58,6 +60,7 @@ def test_the_screen_gives_decisions_scores_and_the_next_step(folder):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["wind.csv", "--target", "speed", "--target", "power"], "--target takes one value"),
         (["wind.csv", "--target", "pwoer"], 'did you mean "power"'),
         (["wind.csv", "--target", "power", "--test-fraction", "2"], "test_fraction"),
         (["--recipe", "absent.toml"], "cannot read the recipe"),

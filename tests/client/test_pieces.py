@@ -121,7 +121,9 @@ def test_coded_categories_utc_times_and_a_feature_named_features(client):
         ["1.0", False, datetime(1969, 12, 31, 23, 45), 3],
     ]
     expected = linear([[2, 1, 4.5, 1], [1, 0, None, 2], [0, 0, 23.75, 3]])
-    assert client.predict("others", rows).tolist() == expected.tolist()
+    answer = client.predict_detailed("others", rows)
+    assert answer.predictions.tolist() == expected.tolist()
+    assert [(remark.row, "UTC" in remark.message) for remark in answer.warnings] == [(2, True)]
 
 
 def test_a_canary_gets_the_columns_that_only_it_uses(client):

@@ -12,7 +12,7 @@ from tests.support.servers import Server, eventually
 ROW = {"speed": 1, "density": 1, "angle": 0}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def watched(models):
     with Server(models, access_log=True, drift_rows=500) as running:
         yield running

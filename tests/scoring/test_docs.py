@@ -62,7 +62,7 @@ def test_a_model_keeps_its_tables_meaning_but_not_its_spelling():
     Path("line.toml").write_text("[network]\nlayers = []\n[fitting]\nepochs = 1\n")
     rows = "Weather,Temperature,Price,Sold\nsun,-200,2.5 €,60\nrain,9.5,3,20\n"
     Path("test.csv").write_text(rows)
-    options = "--target Sold --recipe line.toml --missing -200 --test test.csv --json"
+    options = "--target Sold --recipe line.toml --missing -200 --test test.csv --promote --json"
     trained = json.loads(run(f"mlpserve train sales.csv {options}"))["metrics"]["test"]
     for content in (rows, "1;01.04.2024;sun;;2,5;60\n2;02.04.2024;rain;9,5;3;20\n"):
         Path("new.csv").write_text(content)

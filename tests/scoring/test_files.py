@@ -283,10 +283,86 @@ def graded(tmp_path):
     return bundles.publish(tmp_path / "own", "graded", GRADED).path
 
 
-def test_a_last_row_of_a_known_category_is_no_total(saved, predict, graded):
-    assert predict(saved("km,grade\n1,Good\n2,average\n"), model=graded)[1].rows == 2
+def test_a_last_row_like_totals_is_scored_and_named_unless_it_is_a_category(saved, predict, graded):
+    _, tally = predict(saved("km,grade\n1,Good\n2,average\n"), model=graded)
+    assert (tally.rows, tally.warnings) == (2, [])
     _, tally = predict(saved("km,grade\n1,Good\n2,Good\n3,Total\n"), model=graded)
-    assert (tally.rows, len(tally.notes)) == (2, 1)
+    assert tally.rows == 3
+    assert tally.warnings[0].startswith("1 row that looks like totals got an answer too")
+
+
+ODD_ROWS = {
+    "gaps that look like units": ("a,1,n/a,2", 8, None),
+    "a firm named Total": ("Total,1,1,2", 9, None),
+    "units": (",m/s,kg/m3,deg", None, '"m/s" is not a number'),
+    "empty": (",,,", None, "the row is empty"),
+}
+
+
+@pytest.mark.parametrize("at", [0, 1, 900, 1999])
+@pytest.mark.parametrize("kind", ODD_ROWS)
+@pytest.mark.parametrize("sheet", [False, True], ids=["text", "workbook"])
+def test_the_output_lines_up_with_the_input(saved, predict, tmp_path, kind, at, sheet):
+    row, answer, error = ODD_ROWS[kind]
+    rows = [f"r{number},2,1,1" for number in range(2000)]
+    rows.insert(at, row)
+    source = saved("\n".join([HEADER, *rows, ",,,", "", ",,,"]))
+    if sheet:
+        frame = pl.read_csv(source, infer_schema=False)
+        frame.write_excel(source := tmp_path / "in.xlsx")
+    keep_going = kind == "units" and at > 0  # there it is simply a bad row
+    found = pl.read_csv(predict(source, keep_going=keep_going)[0], infer_schema=False)
+    expected = [*[7] * at, answer, *[7] * (2000 - at)]
+    assert found["prediction"].cast(float).to_list() == expected
+    assert error in found["error"][at] if error else "error" not in found.columns
+
+
+def test_notes_go_only_if_they_are_no_rows(saved, predict):
+    output, tally = predict(saved(CLEAN + "\nSource: the mast\n"))
+    assert (len(pl.read_csv(output)), "Source: the mast" in tally.notes[0]) == (2, True)
+    output, tally = predict(saved(CLEAN + ",,,\nSource: the mast,,,\n"))
+    assert (len(pl.read_csv(output)), tally.failed) == (4, 2)
+
+
+def test_a_blank_line_is_a_row_of_a_single_column(saved, predict, tmp_path):
+    model = bundles.publish(tmp_path / "own", "x", Schema(features=(Number(name="x"),))).path
+    found = pl.read_csv(predict(saved('x\n1\n\n""\n4\n\n'), model=model)[0])
+    assert found["prediction"].to_list() == [1, None, None, 4]
+
+
+def test_sparse_first_rows_of_a_file_with_no_header_are_kept(saved, predict):
+    assert len(pl.read_csv(predict(saved("calm,,\n,,\n" + "1,1,1\n" * 9))[0])) == 11
+
+
+def test_partition_folders_are_columns(predict, tmp_path):
+    frame = pl.DataFrame({"site": ["West end", None], "speed": [1, 2], "at": "2024-01-01"})
+    frame.to_pandas().to_parquet(tmp_path / "parts", partition_cols=["speed", "site"])
+    found = pl.read_csv(predict(tmp_path / "parts", model="mixed")[0])
+    assert found.select("site", "speed").equals(frame.select("site", "speed"))
+    expected = bundles.linear([[1, 2, 0, 0, np.nan], [2, np.nan, 0, 0, np.nan]])
+    assert found["prediction"].to_list() == [*expected]
+    assert read_table(tmp_path / "parts").numbers("speed").tolist() == [1, 2]
+
+
+def test_evaluate_keeps_going_past_bad_rows(saved, models):
+    predictor = Predictor(Store(models).resolve("numeric:1")[0])
+    bad = ["a,,1,1,6", "b,1,1,1,high", "c,1,1"]
+    source = saved("\n".join([f"{HEADER},power", "x,1,1,1,7", *bad, "y,1,1,1,5"]))
+    with pytest.raises(InvalidInput):
+        evaluate(predictor, source, ReadOptions())
+    found = evaluate(predictor, source, ReadOptions(), keep_going=True)
+    assert (found.tally.rows, found.tally.failed, found.scores["rmse"]) == (2, 3, 1)
+
+
+@pytest.mark.parametrize("label", ["Total", "all"])
+def test_evaluate_stops_at_a_row_of_sums_but_counts_a_firm_named_total(saved, models, label):
+    predictor = Predictor(Store(models).resolve("numeric:1")[0])
+    text = f"{HEADER},power\n" + "x,1,1,1,7\n" * 10
+    assert evaluate(predictor, saved(f"{text}{label},1,1,1,7"), ReadOptions()).tally.rows == 11
+    source = saved(f"{text}{label},1,1,1,70")
+    with pytest.raises(InvalidInput, match=r'line 12, column "power": "70" is the sum'):
+        evaluate(predictor, source, ReadOptions())
+    assert evaluate(predictor, source, ReadOptions(), keep_going=True).scores["rmse"] == 1
 
 
 def test_a_category_does_not_settle_a_decimal_mark(saved, predict, graded):

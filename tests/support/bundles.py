@@ -11,6 +11,7 @@ from mlpserve.features.examples import example_rows
 from mlpserve.features.kinds import Category, Number, Time
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import Validator
+from mlpserve.prediction import OUTPUTS
 
 NUMERIC = Schema(
     features=(
@@ -76,5 +77,5 @@ def publish(models, name, schema=NUMERIC, *, bias=0.0, intervals=False, graph=No
     with store.stage(name) as folder:
         (folder / "model.onnx").write_bytes(graph)
         (folder / "report.html").write_text(f"<h1>{name}</h1>")
-        seal(folder, schema, intervals=intervals, training_rows=rows)
+        seal(folder, schema, outputs=OUTPUTS if intervals else OUTPUTS[:1], training_rows=rows)
         return store.publish(folder, name)

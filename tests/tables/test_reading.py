@@ -2,10 +2,13 @@
 
 import gzip
 from datetime import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 from hypothesis import given
@@ -44,6 +47,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "aligned": ' site    speed  power\n North   1.5    3 \n "Süd"\t2.25   4\n North   10.5   9\n',
+    "one tab": "site   speed\tpower\nNorth  1.5  \t3\nSüd    2.25 \t4\nNorth  10.5\t9\n",
     "padded": CLEAN.replace(",", " , "),
     "padded quotes": '"site", "speed", "power"\n' + BODY.replace(",", ", "),
     "BOM": CLEAN.encode("utf-8-sig"),
@@ -63,6 +67,8 @@ SAVED = {
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "separator after data only": "site,speed,power\n" + BODY.replace("\n", ",\n"),
     "totals": CLEAN + "Total,14.25,16\n",
+    "statistics": CLEAN + "Sum,14.25,16\nAverage,4.75,5.33\nMax,10.5,9\n",
+    "totals on top": CLEAN.replace("North", "Total,14.25,16\nNorth", 1),
     "footnote": CLEAN + "\nSource: the mast\n",
     "code fence": f"```csv\n{CLEAN}```\n",
     "JSON Lines": pl.read_csv(CLEAN.encode()).write_ndjson(),
@@ -160,6 +166,41 @@ def test_a_workbooks_real_numbers_say_nothing_of_its_text(tmp_path):
         table.numbers("text")
 
 
+def test_hidden_sheets_are_passed_over_and_merged_cells_filled(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        old, sheet = book.add_worksheet("Old"), book.add_worksheet("Now")
+        old.write_column(0, 0, ["x", 1, 2])
+        sheet.activate()
+        old.hide()
+        sheet.merge_range(1, 2, 1, 4, "A title")
+        sheet.write_row(2, 2, ["site", "speed", "power"])
+        sheet.merge_range(3, 2, 4, 2, "North")
+        sheet.write(5, 2, "South")
+        sheet.write_column(3, 3, [1, 2])
+        sheet.write_column(3, 4, [3, 4])
+        sheet.merge_range(5, 3, 5, 4, 0.125)
+    table = read_table(path)
+    assert table.frame["site"].to_list() == ["North", "North", "South"]
+    assert [table.numbers(name)[2] for name in ("speed", "power")] == [0.125, 0.125]
+    assert read_table(path, ReadOptions(sheet="old")).names == ["x"]
+
+
+def test_wide_decimals_in_parquet(tmp_path):
+    wide = pa.array([Decimal("1.25"), None], pa.decimal256(50, 2))
+    pq.write_table(pa.table({"x": wide}), path := tmp_path / "t.parquet")
+    np.testing.assert_array_equal(read_table(path).numbers("x"), [1.25, np.nan])
+    pq.write_table(pa.table({"x": pa.StructArray.from_arrays([wide], ["a"])}), path)
+    with pytest.raises(InvalidInput, match='"x" has 256-bit decimals inside'):
+        read_table(path)
+
+
+def test_a_fault_in_a_folder_names_its_file(tmp_path):
+    for name, cell in {"a": "1", "b": "oops"}.items():
+        (tmp_path / f"{name}.csv").write_text(f"x,y\n1,2\n{cell},3\n4,5\n")
+    with pytest.raises(InvalidInput, match=r'b\.csv, line 3, column "x": "oops"'):
+        read_table(tmp_path).numbers("x")
+
+
 def test_parquet_times_with_half_an_hour_of_offset(tmp_path):
     pd.DataFrame({"at": pd.to_datetime(["1970-01-01T06:00+05:30"])}).to_parquet(tmp_path / "t.pq")
     found = read_table(tmp_path / "t.pq").read_times("at")
@@ -203,6 +244,16 @@ def test_json_lines_with_something_else_on_top(tmp_path):
         ("x,y\n1,2\nabc,def\n3,4\n5,6\n", ["x", "y"], 4),
         ("x,y,z\n,,1\n1,2,3\n4,5,6\n", ["x", "y", "z"], 3),
         ('" wind\nspeed ",y\n1,2\n', ["wind speed", "y"], 1),
+        ("firm,y\nShell,9\nBP,7\nEni,5\nTotal,6\n", ["firm", "y"], 4),
+        ("grade,x,y\nGood,1,9\nPoor,2,7\nFair,7,5\nAverage,6,2\n", ["grade", "x", "y"], 4),
+        ("In,,Out,,Result\nt,p,t,p,y\n1,2,3,4,5\n", ["In t", "In p", "Out t", "Out p", "y"], 1),
+        (
+            "id,In,,Out,,y\n,v,p,v,p,\n" + "7,1,2,3,4,5\n" * 3,
+            ["id", "In v", "In p", "Out v", "Out p", "y"],
+            3,
+        ),
+        ("A,A,B,B\nlo,hi,lo,hi\n" + "1,2,3,4\n" * 3, ["A lo", "A hi", "B lo", "B hi"], 3),
+        ("place\tpoint\ty\nOslo S\t1.5 2.5\t3\nBodø\t3.5 4.5\t4\n", ["place", "point", "y"], 2),
         ("kind,y\nTotal,1\nPart,2\nTotal,3\n", ["kind", "y"], 3),
         ("kind,y\nAverage,1\n" + "Good,2\n" * 50 + "Average,3\n", ["kind", "y"], 52),
         ('n,note,x,y\n1,"a, b, c\nd, e",2,3\n2,d,4,5\n', ["n", "note", "x", "y"], 2),
@@ -298,6 +349,8 @@ def test_columns_are_found_in_any_case_but_never_guessed(read):
     assert table.find(["speed", "t", "T", "absent"]) == {"speed": "Speed", "t": "t", "T": "T"}
     with pytest.raises(InvalidInput, match='no column "sped"; did you mean "Speed"'):
         table.require("sped")
+    with pytest.raises(InvalidInput, match=r'no column "price"$'):
+        table.require("price")
     with pytest.raises(InvalidInput, match='columns 4 and 5 are both named "x"'):
         table.require("x")
     assert table.find(["x", "x_2"]) == {"x": "x", "x_2": "x_2"}

@@ -1,10 +1,11 @@
 """Cells as numbers, dates and categories."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import polars as pl
 import pytest
+from babel.dates import format_date
 
 from mlpserve.errors import InvalidInput
 from mlpserve.tables import ReadOptions, read_table
@@ -33,6 +34,10 @@ def column(tmp_path):
         (["\u22121.5", "(2.5)", "3.5-", "\uff14"], [-1.5, -2.5, -3.5, 4]),
         (["$1,200.50", "-$3", "$-4", "($5)"], [1200.5, -3, -4, -5]),
         (["12 kg", "3.5kg", "4"], [12, 3.5, 4]),
+        (["1248 CC", "998 cc", "1,500.5CC"], [1248, 998, 1500.5]),
+        (["1 year", "12 years"], [1, 12]),
+        (["Rs. 500", "Rs. 1,200.5"], [500, 1200.5]),
+        (["5.5 l/100km", "7 l/100km"], [5.5, 7]),
         (["85 m²", "5 m2", "120.5m2"], [85, 5, 120.5]),
         (["?", "n/a", "NA", " ", "NaN", "null", "-", "#N/A", "1"], [NAN] * 8 + [1]),
         (["1000000000.001", "1000000000.002"], [1000000000.001, 1000000000.002]),
@@ -88,7 +93,10 @@ def seconds(*parts):
     "cell",
     ["2024-01-31", "2024/1/31", "31/01/2024", "1/31/2024", "31.01.2024", "31 01 2024", "1/31/24",
      "31 Jan 2024", "31-JAN-24", "Jan 31, 2024", "Wednesday, January 31st, 2024", "31jan2024",
-     "20240131", "45322", "1706659200", "20240131T000000", "2024年1月31日", " 2024-01-31 "],
+     "20240131", "45322", "1706659200", "20240131T000000", "2024年1月31日", " 2024-01-31 ",
+     "31 janv. 2024", "mercredi 31 janvier 2024", "31. Januar 2024", "Mi., 31. Jän. 2024",
+     "31 de enero de 2024", "31-gen-2024", "31 stycznia 2024 r.", "2024. január 31.",
+     "31 января 2024", "31. tammikuuta 2024"],
 )  # fmt: skip
 def test_date_spellings(column, cell):
     assert column([cell]).read_times("x").array.tolist() == [seconds(2024, 1, 31)]
@@ -148,6 +156,19 @@ def test_other_runs_of_dates_need_no_option(column, spelling):
 def test_years_of_monthly_dates_need_no_option(column, spelling):
     cells = [datetime(2012 + at // 12, at % 12 + 1, 1).strftime(spelling) for at in range(120)]
     assert column(cells).read_times("x").array[13] == seconds(2013, 2, 1)
+
+
+def test_a_bare_number_is_not_mixed_with_thousands(column):
+    with pytest.raises(InvalidInput, match='"900" is not a number in k'):
+        column(["1.2k", "3k", "900"]).numbers("x")
+
+
+@pytest.mark.parametrize("language", ["fr", "de", "es", "it", "pt", "nl", "pl", "sv", "cs", "tr"])
+@pytest.mark.parametrize("form", ["d MMM y", "long", "full"])
+def test_month_names_in_other_languages(column, language, form):
+    days = [date(2023, month, 13) for month in range(1, 13)]
+    found = column([format_date(day, form, language) for day in days]).read_times("x")
+    assert found.array.tolist() == [seconds(2023, day.month, 13) for day in days]
 
 
 def test_categories(column):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mlpserve.bundles.manifest import Bound
 from mlpserve.features.kinds import Feature
 
 
@@ -20,6 +21,8 @@ class Trained:
     metrics: dict[str, Any]
     verdict: str  # how it compares with the best baseline
     cautions: tuple[str, ...]  # what to know before trusting the scores
+    bounds: tuple[Bound, ...]  # on the answers, as inferred from the target
+    useless: bool  # no better than the mean, so it does not go live by itself
     live: bool
     # Why this version would break callers of the live one, if it is not live and would.
     breaks: tuple[str, ...]

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from mlpserve.errors import InvalidInput
-from mlpserve.features.kinds import Feature, Time
-from mlpserve.features.validator import Coded, Validator
+from mlpserve.features.encoded import Coded
+from mlpserve.features.kinds import Feature
+from mlpserve.features.validator import Validator
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, read_column
+from mlpserve.scoring.scorer import Inputs
 from mlpserve.tables import ReadOptions, Table
 from mlpserve.tables.source import Piece
+from mlpserve.tables.table import Suspicion
 from mlpserve_loadtests.target import Target
 from mlpserve_loadtests.traffic.script import Cells
 
@@ -24,7 +26,7 @@ def read(path: Path, target: Target, options: ReadOptions) -> tuple[Cells, list[
     """The rows, and notes for the user. Raises `InvalidInput` at a row that the model refuses."""
     inputs = Inputs(target.schema, columns=(), units={}, options=options)
     most = max(1, min(MOST_ROWS, _MOST_CELLS // len(target.schema.features)))
-    files, notes = pipeline.table_files(path)
+    files, notes = inputs.open(path)
     pieces = pipeline.Pieces(files, inputs)
     parts: list[Cells] = []
     with closing(pieces.results(partial(_piece, target, inputs))) as results:  # type: ignore[type-var]
@@ -41,6 +43,9 @@ def read(path: Path, target: Target, options: ReadOptions) -> tuple[Cells, list[
 
 def _piece(target: Target, inputs: Inputs, piece: Piece) -> tuple[Cells, tuple[str, ...]]:
     schema, table = target.schema, piece.read().whole()
+    table = table.without(
+        [row for row, why in table.suspects.items() if why is not Suspicion.TOTALS]
+    )
     if not target.native and any(slot.width > 1 for slot in target.slots):
         table = _by_position(table, target)
     table = inputs.named(table)
@@ -69,12 +74,12 @@ def _by_position(table: Table, target: Target) -> Table:
 
 
 def _values(table: Table, feature: Feature, name: str) -> Cells:
-    column, read = read_column(table, feature, name)
+    column, read = feature.read(table, name)
     if isinstance(column, Coded):
         return np.array(column.values, dtype=object).take(column.codes)
     assert read is not None
     table.refuse_damage({name: read})
-    if isinstance(feature, Time):
-        moments = np.asarray(column).tolist()
-        return np.array([moment and moment.isoformat() for moment in moments], dtype=object)
+    if not feature.numeric:  # times, which are by now in UTC if that matters
+        moments, zone = np.asarray(column).tolist(), "Z" * feature.may_assume
+        return np.array([moment and moment.isoformat() + zone for moment in moments], dtype=object)
     return np.where(np.isnan(read.array), None, read.array)  # type: ignore[call-overload,no-any-return]

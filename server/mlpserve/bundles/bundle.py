@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 from pydantic import ValidationError
 
-from mlpserve.bundles.manifest import FORMAT, Manifest
+from mlpserve.bundles.manifest import FORMAT, Manifest, migrated
 from mlpserve.errors import InvalidBundle, quote
 
 MANIFEST = "manifest.json"
@@ -66,10 +66,12 @@ def _read_manifest(path: Path) -> Manifest:
                 f"{path}: the bundle has format {found}, but this release reads up to {FORMAT}; "
                 "upgrade mlpserve"
             )
-        return Manifest.model_validate(fields)
+        return Manifest.model_validate(migrated(fields) if found else fields)
     except orjson.JSONDecodeError as error:
         raise InvalidBundle(f"{path}: {MANIFEST} is damaged: {error}") from None
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise InvalidBundle(f"{path}: {MANIFEST} is damaged at {place}: {first['msg']}") from None
+    except (KeyError, TypeError, ValueError) as error:
+        raise InvalidBundle(f"{path}: {MANIFEST} is damaged: {error!r}") from None

@@ -36,8 +36,8 @@ def listing(store: Store, name: str) -> ModelState:
     """Every version, and any that should be taking traffic but is gone from the disk."""
     live, fault = _live_or_fault(store, name)
     versions = {*store.versions(name)}
-    if live:
-        versions |= {live.version, (live.canary or live).version}
+    if live and live.version:
+        versions |= {live.version, live.canary.version if live.canary else live.version}
     return ModelState(
         name, live, fault, tuple(_entry(store, name, v, live) for v in sorted(versions))
     )
@@ -68,7 +68,7 @@ def _entry(store: Store, name: str, version: int, live: Live | None) -> VersionS
 
 
 def _role(version: int, live: Live | None) -> Role:
-    if live is None:
+    if live is None or live.version is None:
         return "waiting"
     if live.canary and version == live.canary.version:
         return "canary"

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from mlpserve.bundles.manifest import Manifest
 from mlpserve.bundles.store import Canary, Live, Store
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound, quote
-from mlpserve.features.kinds import Category, Feature, Number
+from mlpserve.features.kinds import Feature
 from mlpserve.inference.predictor import Predictor
 
 
@@ -92,24 +92,11 @@ def breaks(old: Manifest, new: Manifest) -> list[str]:
 def _narrowings(was: Feature, now: Feature) -> list[str]:
     if was.kind != now.kind:
         return [f"is a {now.kind}, not a {was.kind}"]
-    found = []
-    if was.optional and not now.optional:
-        found.append("is no longer optional")
-    elif was.takes_null and not now.takes_null:
-        found.append("no longer takes null")
-    lost = [m for m in getattr(was, "markers", ()) if m not in getattr(now, "markers", ())]
-    found += [f"no longer takes {quote(marker)} as missing" for marker in lost[:1]]
-    if isinstance(was, Number) and isinstance(now, Number):
-        (low, high), (new_low, new_high) = was.limits, now.limits
-        if new_low > low or new_high < high:
-            found.append("has narrower limits")
-    if isinstance(was, Category) and isinstance(now, Category) and was.coded and not now.coded:
-        found.append("no longer takes numbers")
-    return found
+    return was.narrowings(now)  # type: ignore[arg-type]
 
 
 def _current(store: Store, name: str) -> Live:
-    if live := store.live(name):
+    if (live := store.live(name)) and live.version:
         return live
     raise ModelNotFound(f"no version of {quote(name)} in {store.root} is live")
 
@@ -118,14 +105,14 @@ def _proven(store: Store, name: str, version: int) -> Manifest:
     return Predictor(store.open(name, version)).bundle.manifest
 
 
-def _breaks_of(store: Store, name: str, live: int, new: Manifest) -> list[str]:
+def _breaks_of(store: Store, name: str, live: int | None, new: Manifest) -> list[str]:
     try:
-        return breaks(_proven(store, name, live), new)
+        return breaks(_proven(store, name, live), new) if live else []
     except (InvalidBundle, ModelNotFound):
         return []  # replacing a broken version is the way out, and must not be blocked
 
 
-def _refuse_breaks(store: Store, name: str, live: int, version: int, new: Manifest) -> None:
+def _refuse_breaks(store: Store, name: str, live: int | None, version: int, new: Manifest) -> None:
     if found := _breaks_of(store, name, live, new):
         more = f" (and {len(found) - 5} more)" if len(found) > 5 else ""
         raise InvalidInput(

@@ -20,7 +20,6 @@ from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound, nearest,
 LIVE = "live.json"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 VERSION = re.compile(r"[1-9][0-9]{0,17}")
-NAME_LIKENESS = 0.6  # below this, an unknown name is not taken for a misspelling
 
 _HISTORY = 20
 _STAGING = ".staging-"
@@ -33,16 +32,17 @@ class Canary(Frozen):
 
 
 class Live(Frozen):
-    version: PositiveInt
+    version: PositiveInt | None  # None while no version has been fit to go live
     previous: tuple[PositiveInt, ...] = ()  # versions that were live before, the latest first
     canary: Canary | None = None
 
     @property
     def named(self) -> set[int]:
-        return {self.version, *self.previous, *([self.canary.version] if self.canary else [])}
+        canary = self.canary.version if self.canary else None
+        return {*filter(None, (self.version, *self.previous, canary))}
 
     def promoted(self, version: int) -> "Live":
-        earlier = [past for past in (self.version, *self.previous) if past != version]
+        earlier = [past for past in (self.version, *self.previous) if past and past != version]
         return Live(version=version, previous=tuple(earlier[:_HISTORY]))
 
 
@@ -58,6 +58,9 @@ def check_name(name: str) -> str:
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
+
+    def __str__(self) -> str:
+        return str(self.root)
 
     def names(self) -> list[str]:
         """Models with at least one version. A folder that cannot be read counts as empty."""
@@ -114,7 +117,12 @@ class Store:
                 forms = "NAME, NAME:VERSION or a bundle's path, such as models/NAME/1"
                 raise ModelNotFound(f"{quote(model)} is not {forms}")
         newest, live = self._known_versions(name)[-1], self.live(name)
-        bundle = self.open(name, live.version if live else newest)
+        if live and not live.version:
+            raise ModelNotFound(
+                f"no version of {quote(name)} is live; ask for {name}:{newest}, or run "
+                f"`mlpserve models promote {name} {newest}`"
+            )
+        bundle = self.open(name, (live and live.version) or newest)
         note = f"Using {name}:{bundle.version}, the live version."
         if newest > int(bundle.version):
             note += f" Version {newest} is newer, but not live: ask for {name}:{newest}."
@@ -141,7 +149,7 @@ class Store:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def publish(self, staged: Path, name: str) -> Bundle:
+    def publish(self, staged: Path, name: str, may_go_live: bool = True) -> Bundle:
         """Make a sealed folder the next version. It goes live only if no other version is."""
         Bundle.open(staged)
         for path in (*staged.rglob("*"), staged):
@@ -157,7 +165,8 @@ class Store:
             version = max([*versions, *(live.named if live else ())], default=0) + 1
             # Written first: with no such file, the new version would be live as the newest.
             if not (versions and unreadable):
-                self.write_live(name, live if live and versions else Live(version=version))
+                first = Live(version=version if may_go_live else None)
+                self.write_live(name, live if live and live.version and versions else first)
             staged.rename(self.path(name, version))
             _flush(self.root / name)
         return self.open(name, version)
@@ -187,7 +196,7 @@ class Store:
     def _known_versions(self, name: str) -> list[int]:
         if versions := self.versions(name):
             return versions
-        hint = nearest(name, self.names(), NAME_LIKENESS)
+        hint = nearest(name, self.names())
         raise ModelNotFound(f"there is no model {quote(name)} in {self.root}{hint}")
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from mlpserve import __version__, errors
+from mlpserve.cli.options.arguments import StrictCommand
 
 COMMANDS = {
     "demo": "demo",
@@ -53,7 +54,7 @@ def build(names: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=StrictCommand)(command)
     return app
 
 

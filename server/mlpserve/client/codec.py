@@ -11,13 +11,13 @@ import numpy as np
 
 from mlpserve.client.messages import Input
 from mlpserve.features.encoded import UNSEEN, Matrix
-from mlpserve.features.kinds import Category, Number, Time
+from mlpserve.features.kinds import Category
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import Validator
 from mlpserve.protocol.tensors import MATRIX, pack_text
 from mlpserve.scoring.frames import to_rows
 
-_TIME = np.dtype([("length", "<u4"), ("text", "S26")])  # 2026-03-31T14:00:00.000000
+_TIME = np.dtype([("length", "<u4"), ("text", "S26"), ("zone", "S1")])
 _ENVELOPE_BYTES = 512  # of a request around its inputs, at most
 _TENSOR_BYTES = 112  # of an input around its name and values, at most
 _UNSEEN_CHARACTERS = 200  # more than a warning shows
@@ -32,25 +32,24 @@ class Codec:
         self.schema, self.validator = schema, Validator(schema)
         # Schemas that agree on this make the same tensors of any rows that they both accept.
         self.reading = [
-            feature.model_dump(include={"name", "kind", "levels", "markers", "utc"})
+            feature.model_dump(
+                exclude={"nullable", "optional", "seen", "minimum", "maximum", "parts"}
+            )
             for feature in schema.features
         ]
-        self.levels = {
-            column: _Levels(feature)
+        self.texts: dict[int, _Levels | _Times] = {
+            column: _Levels(feature) if isinstance(feature, Category) else _Times()
             for column, feature in enumerate(schema.features)
-            if isinstance(feature, Category)
+            if not feature.numeric
         }
         self.packs: list[tuple[str, str, _Pack]] = [
             (feature.name, "FP64", _pack_numbers)
-            if isinstance(feature, Number)
-            else (feature.name, "BYTES", self.levels[at].pack if at in self.levels else _pack_times)
+            if feature.numeric
+            else (feature.name, "BYTES", self.texts[at].pack)
             for at, feature in enumerate(schema.features)
         ]
-        self.row_bytes = sum(levels.widest for levels in self.levels.values()) + sum(
-            _TIME.itemsize if isinstance(feature, Time) else 8
-            for feature in schema.features
-            if not isinstance(feature, Category)
-        )
+        self.row_bytes = sum(texts.widest for texts in self.texts.values())
+        self.row_bytes += 8 * (len(self.packs) - len(self.texts))
         # JSON may spell a character in 6 bytes.
         names = sum(_TENSOR_BYTES + 6 * len(name) for name in schema.names)
         self.head_bytes = _ENVELOPE_BYTES + names
@@ -62,11 +61,11 @@ class Encoded:
     def __init__(self, rows: Any, codec: Codec) -> None:
         valid, schema = to_rows(rows, codec.validator), codec.schema
         self.count, self._matrix, self._codec = valid.count, valid.matrix, codec
-        self._unseen: dict[int, dict[int, bytes]] = {}
+        self._doubtful: dict[int, dict[int, bytes]] = {}
         self._head_bytes = codec.head_bytes
-        for (row, column), value in (valid.unseen or {}).items():
-            packed = codec.levels[column].pack_unseen(value)
-            self._unseen.setdefault(column, {})[row] = packed
+        for (row, column), value in (valid.doubtful or {}).items():
+            packed = codec.texts[column].pack_as_sent(value)
+            self._doubtful.setdefault(column, {})[row] = packed
             self._head_bytes += len(packed)
         # Named rows travel by name, so that no change of order on the server can mix them up.
         self._whole = schema.numeric and MATRIX not in schema.names and _positional(rows)
@@ -82,9 +81,9 @@ class Encoded:
             Input(name, datatype, shape, pack(column))
             for (name, datatype, pack), column in zip(self._codec.packs, piece.T, strict=True)
         ]
-        for column, sent in self._unseen.items():
+        for column, sent in self._doubtful.items():
             if own := {row - start: text for row, text in sent.items() if start <= row < stop}:
-                raw = self._codec.levels[column].pack(piece[:, column], own)
+                raw = self._codec.texts[column].pack(piece[:, column], own)
                 inputs[column] = inputs[column]._replace(raw=raw)
         return inputs
 
@@ -109,24 +108,33 @@ class _Levels:
             items[row] = text
         return b"".join(items)
 
-    def pack_unseen(self, value: object) -> bytes:
+    def pack_as_sent(self, value: object) -> bytes:
         text = str(value).encode(errors="backslashreplace").decode()
         if len(text) > _UNSEEN_CHARACTERS:
             text = text[:_UNSEEN_CHARACTERS] + self._stranger
         return pack_text([text])
 
 
+class _Times:
+    """Times go as UTC, since the validator has already applied the feature's time-zone rule."""
+
+    widest = _TIME.itemsize
+
+    def pack(self, seconds: Matrix, doubtful: Mapping[int, bytes] | None = None) -> bytes:
+        packed = np.empty(len(seconds), _TIME)
+        packed["length"], packed["zone"] = _TIME.itemsize - 4, b"Z"
+        packed["text"] = np.rint(seconds * 1e6).astype("datetime64[us]")
+        packed[np.isnan(seconds)] = _TIME.itemsize - 4, b" " * _TIME["text"].itemsize, b" "
+        if not doubtful:
+            return packed.tobytes()
+        return b"".join([doubtful.get(row) or item.tobytes() for row, item in enumerate(packed)])
+
+    def pack_as_sent(self, value: object) -> bytes:
+        return pack_text([str(value)])
+
+
 def _pack_numbers(values: Matrix) -> bytes:
     return values.astype("<f8", copy=False).tobytes()
-
-
-def _pack_times(seconds: Matrix) -> bytes:
-    """With no offset: the validator has already applied the feature's time-zone rule."""
-    packed = np.empty(len(seconds), _TIME)
-    packed["length"] = _TIME["text"].itemsize
-    packed["text"] = np.rint(seconds * 1e6).astype("datetime64[us]")
-    packed["text"][np.isnan(seconds)] = b" " * _TIME["text"].itemsize
-    return packed.tobytes()
 
 
 def _positional(rows: Any) -> bool:

@@ -10,8 +10,7 @@ from pydantic import Field, model_validator
 from mlpserve.base.frozen import Frozen
 from mlpserve.errors import quote
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Feature, Number, Time
-from mlpserve.features.kinds.time import CalendarPart
+from mlpserve.features.kinds import Feature
 
 
 class Schema(Frozen):
@@ -37,28 +36,20 @@ class Schema(Frozen):
 
     @cached_property
     def numeric(self) -> bool:
-        return all(isinstance(feature, Number) for feature in self.features)
+        return all(feature.numeric for feature in self.features)
 
     @cached_property
-    def graph_columns(self) -> tuple[tuple[Feature, CalendarPart | None], ...]:
+    def graph_columns(self) -> tuple[tuple[Feature, str | None], ...]:
         """What each column of the graph's input holds."""
-        return tuple(
-            (feature, part)
-            for feature in self.features
-            for part in (feature.parts if isinstance(feature, Time) else (None,))
-        )
+        return tuple((feature, part) for feature in self.features for part in feature.graph_parts)
 
     @cached_property
-    def _has_time(self) -> bool:
-        return any(isinstance(feature, Time) for feature in self.features)
+    def _has_parts(self) -> bool:
+        return any(part for _, part in self.graph_columns)
 
     def graph_input(self, encoded: Matrix) -> Matrix:
-        """Replace each time by its calendar parts."""
-        if not self._has_time:
+        """The encoded matrix, with each feature that has parts replaced by them."""
+        if not self._has_parts:
             return encoded
-        return np.column_stack(
-            [
-                feature.calendar(column) if isinstance(feature, Time) else column
-                for feature, column in zip(self.features, encoded.T, strict=True)
-            ]
-        )
+        pairs = zip(self.features, encoded.T, strict=True)
+        return np.column_stack([feature.graph_input(column) for feature, column in pairs])

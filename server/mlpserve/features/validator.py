@@ -4,7 +4,6 @@ Pydantic decides what is wrong with a value. Arrays are screened in NumPy agains
 and only the cells that fail go to pydantic, so that every way in gives the same message.
 """
 
-import math
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -20,22 +19,12 @@ from numpy.typing import NDArray
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from mlpserve.errors import InvalidInput, Remark, TooLarge, quote
-from mlpserve.features.encoded import UNSEEN, Matrix
-from mlpserve.features.faults import (
-    MAX_DETAILS,
-    Faults,
-    cause_of,
-    cell_schema,
-    limits_of,
-    named_schema,
-)
-from mlpserve.features.kinds import Category, Feature, Number, Time
-from mlpserve.features.kinds.number import in_any_width
+from mlpserve.features import column_names
+from mlpserve.features.encoded import UNSEEN, Coded, Column, Matrix
+from mlpserve.features.faults import MAX_DETAILS, Faults, named_schema
 from mlpserve.features.schema import Schema
 
 MAX_WARNINGS = 100
-# A number draws a warning when it is outside the training range by this share of the range.
-RANGE_MARGIN = 0.1
 # Rows go to pydantic in pieces, which bounds the errors it collects and its hold on the GIL.
 _PIECE_ROWS = 1000
 _PIECE_VALUES = 32_000
@@ -56,30 +45,13 @@ class Rows:
 
     data: bytes | Matrix
     count: int
-    unseen: dict[tuple[int, int], object] | None = None  # (row, column) -> the category as sent
+    # (row, column) -> the value as it was sent, where its warning cannot be worded from the matrix
+    doubtful: dict[tuple[int, int], object] | None = None
     observed: bool = True  # False keeps made-up rows out of the drift window
 
     @property
     def matrix(self) -> Matrix:
         return np.frombuffer(self.data).reshape(self.count, -1)
-
-
-@dataclass(frozen=True, slots=True)
-class Coded:
-    """A dictionary-encoded column: row `i` holds `values[codes[i]]`. Each is checked once."""
-
-    values: Sequence[object]
-    codes: NDArray[np.integer]
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def __getitem__(self, row: int) -> object:
-        return self.values[self.codes[row]]
-
-
-# In an array of numbers NaN means missing; among Python values only None does.
-Column = NDArray[Any] | Coded | Sequence[object]
 
 
 class Validator:
@@ -89,7 +61,7 @@ class Validator:
         self.schema = schema
         self.max_rows = max_rows
         features = schema.features
-        cells = [cell_schema(feature) for feature in features]
+        cells = [feature.cell_schema() for feature in features]
         self._cells = [SchemaValidator(core_schema.list_schema(cell)) for cell in cells]
         self._named = SchemaValidator(core_schema.list_schema(named_schema(schema, cells)))
         self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
@@ -103,14 +75,12 @@ class Validator:
             itemgetter(*schema.names) if len(features) > 1 else lambda row: (row[schema.names[0]],)
         )
         self._pack = struct.Struct(f"{len(features)}d").pack
-        self._categories = [i for i, f in enumerate(features) if isinstance(f, Category)]
-        self._markers = {
-            i: in_any_width(f.markers)
-            for i, f in enumerate(features)
-            if isinstance(f, Number) and f.markers
-        }
+        # The columns in which `UNSEEN` draws a warning, and those that may draw one for any value.
+        self._categories = [i for i, f in enumerate(features) if not f.numeric and not f.usual[0]]
+        self._assuming = [i for i, feature in enumerate(features) if feature.may_assume]
+        self._markers = any(feature.all_markers for feature in features)
         self._takes_null = np.array([feature.takes_null for feature in features])
-        self._lowest, self._highest = np.array([limits_of(f) for f in features]).T.copy()
+        self._lowest, self._highest = np.array([f.limits for f in features]).T.copy()
         self._tightest = self._lowest.max(), self._highest.min()
 
     def rows(self, rows: Sequence[Any]) -> Rows:
@@ -131,11 +101,16 @@ class Validator:
                 kinds = {*map(type, rows)}
             size = self._piece_rows
             starts = range(0, count, size)
-            data = b"".join([self._encode(rows[at : at + size], at, kinds) for at in starts])
+            try:
+                data = b"".join([self._encode(rows[at : at + size], at, kinds) for at in starts])
+            except InvalidInput:
+                if kinds != {dict} or not (own := self.own_names(rows[0].keys())):
+                    raise
+                return self.rows([{own.get(k, k): v for k, v in row.items()} for row in rows])
         valid = Rows(data, count)
         # The search can match across cells, but it cannot miss: the array then decides.
-        if self._categories and _UNSEEN_BYTES in data:
-            valid.unseen = self._unseen(
+        if self._assuming or (self._categories and _UNSEEN_BYTES in data):
+            valid.doubtful = self._doubtful(
                 valid.matrix, lambda row, column: self._sent(rows[row], column)
             )
         return valid
@@ -165,7 +140,7 @@ class Validator:
         """One column for each feature, by name."""
         encoded, sent = self._encode_columns(columns)
         self._refuse_faults(encoded, sent)
-        return Rows(encoded, len(encoded), self._unseen(encoded, sent))
+        return Rows(encoded, len(encoded), self._doubtful(encoded, sent))
 
     def sift(self, columns: Mapping[str, Column]) -> tuple[Matrix, Iterator[Remark]]:
         """As `columns`, but a bad row does not stop the others.
@@ -187,6 +162,14 @@ class Validator:
         if names != self.names:
             self._faults.check_names(names)
 
+    def own_names(self, keys: Set[Any]) -> dict[str, str]:
+        """The schema's name for each key that differs from it only in padding or Unicode form."""
+        if keys == self.names or len(keys) > self._most_keys:
+            return {}
+        known = self.names | self.schema.ignored
+        tidied = {column_names.tidy(key): key for key in keys - known if isinstance(key, str)}
+        return {key: name for name, key in tidied.items() if name in known and name not in keys}
+
     def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
         """Which cells draw a warning."""
         count, (low, high) = len(encoded), self._usual
@@ -197,27 +180,15 @@ class Validator:
 
     @cached_property
     def _usual(self) -> tuple[Matrix, Matrix]:
-        low, high = zip(*map(_usual, self.schema.features), strict=True)
+        low, high = zip(*(feature.usual for feature in self.schema.features), strict=True)
         rows = min(1024, max(_TILED_VALUES // self.width, 1))
         return np.tile(low, (rows, 1)), np.tile(high, (rows, 1))
 
-    def warnings(self, rows: Rows, unusual: NDArray[np.bool_]) -> list[Remark]:
-        """Word the warnings of `rows`, given its cells from `unusual`."""
-        encoded = rows.matrix
-        remarks = []
-        for row, column in islice(_cells_of(unusual), MAX_WARNINGS):
-            feature, value = self.schema.features[column], float(encoded[row, column])
-            if isinstance(feature, Number) and feature.seen:
-                low, high = feature.seen
-                side = "below" if value < low else "above"
-                span = f"{quote(low)} to {quote(high)}"
-                message = f"{quote(value)} is {side} the training range {span}"
-            else:
-                message = f"{quote((rows.unseen or {})[row, column])} was not seen in training"
-            remarks.append(Remark(row, feature.name, message))
-        if unlisted := np.count_nonzero(unusual) - len(remarks):
-            remarks.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
-        return remarks
+    def warning(self, rows: Rows, row: int, column: int) -> Remark:
+        """For a cell that is `unusual` or `doubtful`."""
+        feature, number = self.schema.features[column], float(rows.matrix[row, column])
+        value = (rows.doubtful or {}).get((row, column), number)
+        return Remark(row, feature.name, feature.warning(value))
 
     def _encode(self, rows: Sequence[Any], first: int, kinds: set[type]) -> bytes:
         if len(rows) > 1 and (plain := self._positional(rows, kinds)):
@@ -272,11 +243,17 @@ class Validator:
             return row[self.schema.names[column]]
         return row[column] if isinstance(row, list | tuple) else row
 
-    def _unseen(
+    def _doubtful(
         self, encoded: Matrix, sent: Callable[[int, int], object]
     ) -> dict[tuple[int, int], object]:
-        cells = islice(_cells_of(encoded[:, self._categories] == UNSEEN), MAX_WARNINGS)
-        places = ((row, self._categories[index]) for row, index in cells)
+        """Enough of the unseen categories and the assumptions to word all listed warnings."""
+        cells = islice(cells_of(encoded[:, self._categories] == UNSEEN), MAX_WARNINGS)
+        places = [(row, self._categories[index]) for row, index in cells]
+        for column in self._assuming:
+            assumes = self.schema.features[column].assumes
+            present = np.flatnonzero(~np.isnan(encoded[:, column])).tolist()
+            found = ((row, column) for row in present if assumes(sent(row, column)))
+            places += islice(found, MAX_WARNINGS)
         return {place: sent(*place) for place in places}
 
     def _encode_columns(
@@ -284,6 +261,8 @@ class Validator:
     ) -> tuple[Matrix, Callable[[int, int], object]]:
         """The encoded matrix, infinite where a value is bad, and a look-up of values as sent."""
         schema = self.schema
+        if own := self.own_names(columns.keys()):
+            columns = {own.get(key, key): column for key, column in columns.items()}
         self.check_names(columns.keys())
         lengths = {name: len(columns[name]) for name in schema.names if name in columns}
         leader, count = next(iter(lengths.items()), ("", 0))
@@ -302,16 +281,10 @@ class Validator:
         if isinstance(column, Coded):
             return self._encode_column(index, column.values).take(column.codes)
         if isinstance(column, np.ndarray):
-            if column.dtype.kind == "M" and isinstance(self.schema.features[index], Time):
-                moments = column.astype("datetime64[us]", copy=False)
-                return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
+            if (direct := self.schema.features[index].encode_array(column)) is not None:
+                return direct
             if column.dtype.kind not in "fiu":
                 return self._encode_column(index, [_cell(column, i) for i in range(len(column))])
-            if index in self._markers:
-                marked = np.isin(column, self._markers[index])
-                return np.where(marked, np.nan, column)
-            if isinstance(self.schema.features[index], Number):
-                return column
             values, codes = np.unique(column, return_inverse=True)
             distinct = [_cell(values, i) for i in range(len(values))]
             return self._encode_column(index, Coded(distinct, codes))
@@ -330,7 +303,7 @@ class Validator:
         if self._within_limits(encoded):
             return
         bad = self._bad_cells(encoded)
-        cells = islice(_cells_of(bad), MAX_DETAILS)
+        cells = islice(cells_of(bad), MAX_DETAILS)
         if faults := [self._fault(encoded, sent, row, column) for row, column in cells]:
             raise InvalidInput.of(faults, int(np.count_nonzero(bad)))
 
@@ -354,7 +327,7 @@ class Validator:
         try:
             self._cells[column].validate_python([value])
         except ValidationError as error:
-            return Remark(row, feature.name, cause_of(feature, error.errors()[0]))
+            return Remark(row, feature.name, feature.fault(error.errors()[0]))
         raise AssertionError(f"the array check and pydantic disagree about {quote(value)}")
 
 
@@ -367,7 +340,7 @@ def _by_label(index: int, row: Any) -> Any:
     return dict(row.items()) if hasattr(row, "items") else row
 
 
-def _cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+def cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     """Each true cell's (row, column), row by row."""
     return (divmod(int(flat), mask.shape[1]) for flat in np.flatnonzero(mask))
 
@@ -375,14 +348,9 @@ def _cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
 def _cell(column: Column, row: int) -> object:
     if not isinstance(column, np.ndarray):
         return column[row]
-    value = column.item(row)
+    value = (
+        column[row].astype("datetime64[us]").item()
+        if column.dtype.kind == "M"
+        else column.item(row)
+    )
     return None if value != value else value
-
-
-def _usual(feature: Feature) -> tuple[float, float]:
-    if isinstance(feature, Category):
-        return 0.0, math.inf
-    if isinstance(feature, Time) or feature.seen is None:
-        return -math.inf, math.inf
-    low, high = feature.seen
-    return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)

@@ -2,14 +2,17 @@
 
 import sys
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mlpserve.errors import DeviceUnavailable, InvalidBundle, InvalidInput, ModelFault
+from mlpserve.errors import DeviceUnavailable, InvalidBundle, InvalidInput, ModelFault, Remark
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.validator import Rows, Validator
+from mlpserve.features.validator import MAX_WARNINGS, Rows, Validator, cells_of
 from mlpserve.inference import devices, placement
+from mlpserve.inference.cuts import Cuts
 from mlpserve.inference.engine import Engine
 from mlpserve.inference.gpu_engine import BoundEngine, rows_that_fit
 from mlpserve.inference.placement import Device, Workload
@@ -18,8 +21,9 @@ from mlpserve.prediction import Prediction
 if TYPE_CHECKING:
     from mlpserve.bundles.bundle import Bundle
 
-# Of each expected value plus the largest one: room for another CPU or a GPU, not another model.
+# Of the answers' spread: room for another CPU or a GPU, not for another model.
 _TOLERANCE = 1e-4
+_ROUNDING_STEPS = 16  # of the output's own type, which matter where the answers have a large offset
 
 
 class Predictor:
@@ -39,6 +43,7 @@ class Predictor:
             encoded = Validator(self.schema).rows(bundle.manifest.checks.rows).matrix
         except InvalidInput as error:
             raise InvalidBundle(f"{bundle.path}: its check rows are not valid: {error}") from None
+        self._cuts = Cuts(bundle.manifest.bounds)
         self._check_rows, graph = self.schema.graph_input(encoded), bundle.graph()
         try:
             self.engine = Engine(graph, bundle.manifest.outputs, self._check_rows)
@@ -56,8 +61,9 @@ class Predictor:
 
     def check(self, engine: Engine) -> None:
         """Raises `ModelFault` unless the bundle's check rows give their recorded answers."""
-        expected = np.array(self.bundle.manifest.checks.expected)
-        if not reproduces(engine.run(self._check_rows), expected):
+        manifest = self.bundle.manifest
+        expected = np.array([manifest.checks.expected[name] for name in manifest.outputs])
+        if not reproduces(engine.run(self._check_rows), expected, self._spread(expected)):
             raise ModelFault("its check rows give other answers than when it was made")
 
     def run(self, encoded: Matrix) -> Matrix:
@@ -67,11 +73,39 @@ class Predictor:
     def predict(self, rows: Rows) -> Prediction:
         return self.answer(rows, self.run(rows.matrix))
 
+    def flags(self, encoded: Matrix, values: Matrix) -> NDArray[np.bool_] | None:
+        """What draws a warning: `[rows, features + 1]`, where the last column is for the answer.
+
+        None if nothing does, which is the usual case and the fast one.
+        """
+        unusual = self.validator.unusual(encoded)
+        if not (np.count_nonzero(unusual) or self._cuts.may_hold(values)):
+            return None
+        return np.column_stack([unusual, self._cuts.rows(values, np.asarray(unusual.any(axis=1)))])
+
     def answer(self, rows: Rows, values: Matrix) -> Prediction:
         """Put the outputs for `rows` together with their warnings."""
-        unusual = self.validator.unusual(rows.matrix)
-        warnings = self.validator.warnings(rows, unusual) if np.count_nonzero(unusual) else ()
+        flags = self.flags(rows.matrix, values)
+        if flags is None and not rows.doubtful:
+            return Prediction(self.bundle.version, values)
+        if flags is None:
+            flags = np.zeros((rows.count, self.validator.width + 1), dtype=bool)
+        for place in rows.doubtful or ():
+            flags[place] = True
+        warnings = [
+            self.validator.warning(rows, row, column)
+            if column < self.validator.width
+            else Remark(row, None, self._cuts.warning(values[0, row]))
+            for row, column in islice(cells_of(flags), MAX_WARNINGS)
+        ]
+        if unlisted := np.count_nonzero(flags) - len(warnings):
+            warnings.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
         return Prediction(self.bundle.version, values, warnings)
+
+    def _spread(self, expected: Matrix) -> float:
+        """Of the answers to the check rows and, if it is known, to training's rows."""
+        profile = self.bundle.manifest.profile
+        return float(np.ptp([*expected.flat, *(profile.prediction.edges if profile else ())]))
 
     def _try_gpu(self, graph: bytes, request: str, load: Workload) -> None:
         if request == "auto" and not devices.gpu_count():
@@ -91,7 +125,9 @@ class Predictor:
             self.engine = gpu
 
 
-def reproduces(values: Matrix, expected: Matrix) -> bool:
-    return values.shape == expected.shape and np.allclose(
-        values, expected, rtol=_TOLERANCE, atol=_TOLERANCE * np.abs(expected).max()
-    )
+def reproduces(values: Matrix, expected: Matrix, spread: float) -> bool:
+    narrow = (expected.astype(np.float32) == expected).all()  # computed in float32 to the end
+    rounding = _ROUNDING_STEPS * float(np.finfo(np.float32 if narrow else np.float64).eps)
+    # With no spread to go by, as where every check row meets one bound, only the size is left.
+    room = _TOLERANCE * (spread or np.abs(expected).max())
+    return values.shape == expected.shape and np.allclose(values, expected, rounding, room)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.errors import InvalidInput, Remark, Unsupported, nearest, quote
-from mlpserve.features.validator import Column, Rows, Validator
+from mlpserve.features.encoded import Column
+from mlpserve.features.validator import Rows, Validator
 
 MATRIX = "features"
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -49,7 +50,9 @@ def to_rows(tensors: Sequence[Tensor], validator: Validator) -> Rows:
             return validator.flat(values)
         return validator.matrix(values.reshape(-1, validator.width))
     columns: dict[str, Column] = {}
+    own = validator.own_names({tensor.name for tensor in tensors})
     for tensor in tensors:
+        tensor.name = own.get(tensor.name, tensor.name)
         if tensor.name in columns:
             raise _fault(tensor, "is given twice")
         columns[tensor.name] = ()

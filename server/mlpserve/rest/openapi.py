@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import mlpserve
 from mlpserve.features.examples import Example, example_rows
-from mlpserve.features.kinds import Category, Feature, Number
+from mlpserve.features.kinds import Feature
 from mlpserve.features.schema import Schema
 from mlpserve.protocol.tensors import DTYPES
 from mlpserve.serving import describe
@@ -150,20 +150,5 @@ def _row(schema: Schema) -> Json:
 
 
 def _field(feature: Feature) -> Json:
-    """Users' text stays out of descriptions, which are rendered as Markdown."""
-    field: Json
-    if isinstance(feature, Number):
-        limits = {"minimum": feature.minimum, "maximum": feature.maximum}
-        field = {"type": ["number"]} | {k: v for k, v in limits.items() if v is not None}
-        if feature.seen:
-            field["description"] = "Trained on {:.12g} to {:.12g}.".format(*feature.seen)
-    elif isinstance(feature, Category):
-        field = {
-            "type": ["string", "number"] if feature.coded else ["string"],
-            "examples": feature.levels,
-            "description": "A category. One that is not among the examples draws a warning.",
-        }
-    else:
-        zone = "taken in UTC" if feature.utc else "taken as written, whatever its offset"
-        field = {"type": ["string"], "description": f"An ISO 8601 date or time, {zone}."}
+    field = feature.json_schema()
     return field | {"type": [*field["type"], "null"]} if feature.takes_null else field

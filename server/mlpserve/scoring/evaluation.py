@@ -1,6 +1,6 @@
 """Scoring a model against a table that holds the target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,17 +12,14 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.encoded import Matrix
 from mlpserve.inference.predictor import Predictor
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, ScoringSummary, score, tolerate, unbroken
+from mlpserve.scoring.scorer import KEEP_GOING, Inputs, ScoringSummary, score, tolerate, unbroken
 from mlpserve.scoring.scores import scores
 from mlpserve.tables import ReadOptions
+from mlpserve.tables.detect.totals import OUTER_ROWS, outer_sum
 from mlpserve.tables.source import Piece
 
 _WILD = 30  # times the error that three rows in four stay within
-
-
-class _Miss(NamedTuple):
-    error: float
-    place: str
+_CHANCE_ROWS = 50  # among more, no real row is the sum of all the others
 
 
 @dataclass(frozen=True)
@@ -33,62 +30,92 @@ class Evaluation:
     tally: ScoringSummary
 
 
+class _Compared(NamedTuple):
+    """The rows of one piece that count."""
+
+    actual: Matrix
+    values: Matrix  # [outputs, rows]
+    tally: ScoringSummary
+    places: dict[int, str]  # of the worst row and those at either end, for messages
+
+
 def evaluate(
     predictor: Predictor,
     source: Path,
     options: ReadOptions,
     target: str | None = None,
     progress: pipeline.Progress = lambda share, rows: None,
+    keep_going: bool = False,
 ) -> Evaluation:
-    """Rows with no target are left out and counted. Raises `InvalidInput` at any other bad row."""
+    """Rows with no target are left out and counted, and with `keep_going` so are bad ones."""
     target = target or predictor.schema.target
     if target is None:
         raise InvalidInput("the model does not know its target's name; give it with --target")
     inputs = Inputs.of(predictor.bundle, options)
-    files, notes = pipeline.table_files(source)
-    pieces = pipeline.Pieces(files, inputs)
-    compare = partial(_compare, inputs, predictor, target)
-    total, pairs, within, worst = ScoringSummary(notes=notes), [], 0, _Miss(0, "")
-    for (actual, values, tally, miss), share in pieces.results(compare, also=[target]):
-        pairs.append(np.stack([actual, values[0]]))
-        if len(values) > 1:
-            within += int(np.count_nonzero((values[1] <= actual) & (actual <= values[2])))
-        total.add(tally)
-        worst = max(worst, miss)
+    sources, notes = inputs.open(source)
+    compare = partial(_compare, inputs, predictor, target, keep_going)
+    total, parts, places = ScoringSummary(notes=notes), [], dict[int, str]()
+    for piece, share in pipeline.Pieces(sources, inputs).results(compare, also=[target]):
+        actual, (guess, *ends) = piece.actual, piece.values
+        within = (ends[0] <= actual) & (actual <= ends[1]) if ends else np.zeros(len(actual))
+        parts.append(np.stack([actual, guess, within]))
+        places |= {total.rows + row: place for row, place in piece.places.items()}
+        total.add(piece.tally)
         progress(share, total.rows)
     if not total.rows:
-        raise InvalidInput(f"{source} has no rows with a value of {quote(target)}")
-    coverage = within / total.rows if predictor.bundle.manifest.intervals else None
-    actual, predicted = np.hstack(pairs)
+        cause = f": {total.warnings[0]}" if total.failed else ""
+        raise InvalidInput(f"{source} has no usable rows with a value of {quote(target)}{cause}")
+    actual, predicted, within = np.hstack(parts)
     squares = np.square(actual - predicted)
     wild = squares > _WILD**2 * np.quantile(squares, 0.75)
-    if squares[wild].sum() > squares.sum() / 2:
+    if (
+        (row := outer_sum(actual)) in places
+        and row is not None
+        and _is_totals(row, actual, predicted)
+    ):
+        fault = f"{places[row]} is the sum of the other rows, so it would swamp the scores"
+        if not keep_going:
+            raise InvalidInput(f"{fault}{KEEP_GOING}")
+        total.add(ScoringSummary(rows=-1, failed=1, remarks={"could not be scored": (1, fault)}))
+        actual, predicted, within = np.delete([actual, predicted, within], row, axis=1)
+    elif squares[wild].sum() > squares.sum() / 2:
         total.notes.append(
             f"Most of the squared error comes from {counted(int(wild.sum()), 'row')}. Check for "
-            f"missing markers and totals; the worst is {worst.place}."
+            f"missing markers and totals; the worst is {places[int(squares.argmax())]}."
         )
+    coverage = float(within.mean()) if predictor.bundle.manifest.intervals else None
     return Evaluation(target, scores(actual, predicted), coverage, total)
 
 
+def _is_totals(row: int, actual: Matrix, predicted: Matrix) -> bool:
+    """A real row that happens to equal the sum is predicted about as well as the others."""
+    errors = np.abs(actual - predicted)
+    return bool(errors[row] > 3 * np.delete(errors, row).max() or len(errors) > _CHANCE_ROWS)
+
+
 def _compare(
-    inputs: Inputs, predictor: Predictor, target: str, piece: Piece
-) -> tuple[Matrix, Matrix, ScoringSummary, _Miss]:
-    tally = ScoringSummary()
-    table = unbroken(inputs.named(piece.read()), tally)
+    inputs: Inputs, predictor: Predictor, target: str, keep_going: bool, piece: Piece
+) -> _Compared:
+    table, tally = inputs.named(piece.read()), ScoringSummary()
+    if not keep_going:
+        table = unbroken(table, tally)
     name = table.require(target)
     actual = table.read_numbers(name)
+    known, broken = ~np.isnan(actual.array), dict(table.broken)
     if not tolerate(table, name, actual, tally):
-        table.refuse_damage({name: actual})
-    known = ~np.isnan(actual.array)
+        damaged = np.setdiff1d(actual.damaged, [*table.suspects, *broken]).astype(np.int64)
+        if not keep_going:
+            table.refuse_damage({name: replace(actual, damaged=damaged)})
+        broken |= {row: table.damage(name, actual, row) for row in damaged.tolist()}
+    known[[*broken]] = True  # so that they are counted as bad rows
     if not known.all():
         first = table.where(int(known.argmin()))
         tally.remark("had no target, and did not count", int((~known).sum()), first)
-        table = table.only(known)
-    scored = score(table, inputs, predictor, keep_going=False)
-    tally.add(scored.tally)
-    truth, miss = actual.array[known], _Miss(0, "")
-    if len(truth):
-        errors = np.abs(truth - scored.values[0])
-        row = int(errors.argmax())
-        miss = _Miss(errors[row], f"{table.where(row, name)}: {table.cell(name, row)}")
-    return truth, scored.values, tally, miss
+    table = replace(table, broken=broken).only(known)
+    scored = score(table, inputs, predictor, keep_going)
+    tally.add(replace(scored.tally, rows=len(table) - len(scored.errors)))
+    rows = np.delete(np.arange(len(table)), [*scored.errors])
+    truth, values = actual.array[known][rows], scored.values[:, rows]
+    worst = [int(np.abs(truth - values[0]).argmax())] if len(rows) else []
+    ends = [*range(len(rows))[:OUTER_ROWS], *range(len(rows))[-OUTER_ROWS:]]
+    return _Compared(truth, values, tally, {at: table.show(name, rows[at]) for at in worst + ends})

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from mlpserve.bundles.bundle import Bundle
-from mlpserve.errors import InvalidInput, quote
+from mlpserve.errors import InvalidInput, MlpserveError, quote
 from mlpserve.inference.predictor import Predictor
 from mlpserve.scoring import pipeline
 from mlpserve.scoring.scorer import Inputs, ScoringSummary, load_for_files, score, unbroken
@@ -18,6 +18,10 @@ from mlpserve.tables.output import Chunk, Format, writing
 from mlpserve.tables.source import Piece
 
 ERROR = "error"
+
+
+class _NeedsErrorColumn(MlpserveError):
+    """A row that seems to be no data has an error, and the output has no column for it."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,11 @@ class ScoringTask:
         table, tally = self.inputs.named(piece.read()), ScoringSummary()
         if table.options.damaged == "missing" and not self.keep_going:
             table = unbroken(table, tally)
-        remedy = "; --keep-going scores the other rows"
-        scored = score(table, self.inputs, self.predictor, self.keep_going, remedy)
+        scored = score(table, self.inputs, self.predictor, self.keep_going)
         added = [pl.Series(values, nan_to_null=True) for values in scored.values]
-        if self.keep_going:
+        if scored.errors and len(added) == len(self.format.added):
+            raise _NeedsErrorColumn("a row could not be scored")
+        if len(added) < len(self.format.added):
             errors = pl.repeat(None, len(table), dtype=pl.String, eager=True)
             added.append(errors.scatter([*scored.errors], [*scored.errors.values()]))
         tally.add(scored.tally)
@@ -73,26 +78,33 @@ def predict_files(
     progress: pipeline.Progress = lambda share, rows: None,
 ) -> ScoringSummary:
     """Write the input's columns and then the outputs. With no `output`, CSV goes to stdout."""
-    (files, notes), inputs = pipeline.table_files(source), Inputs.of(bundle, options)
-    _protect(files, output, bundle)
-    pieces = pipeline.Pieces(files, inputs)
-    first = pieces.first()
-    total = ScoringSummary(notes=notes)
-    outputs = _output_names(first, [*bundle.manifest.outputs, *[ERROR] * keep_going], total)
-    kinds = [pl.Float64()] * len(bundle.manifest.outputs) + [pl.String()] * keep_going
-    form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))
+    inputs = Inputs.of(bundle, options)
+    sources, notes = inputs.open(source)
+    _protect([Path(one.label) for one in sources], output, bundle)
     carried = _Carried(**vars(bundle), content=bundle.graph())
-    job = ScoringTask(carried, device, inputs, form, keep_going)
-    if runner is None:
-        _ = job.predictor  # loaded once, before the threads share it
-    with writing(output, form) as write:
-        for (chunk, tally), share in pieces.results(job, runner or pipeline.on_threads):
-            write(chunk)
-            total.add(tally)
-            progress(share, total.rows)
-        if not total.rows:
-            raise InvalidInput(f"{source} has no rows of data")
-    return total
+
+    def write_all(with_errors: bool) -> ScoringSummary:
+        pieces, total = pipeline.Pieces(sources, inputs), ScoringSummary(notes=[*notes])
+        first = pieces.first()
+        outputs = _output_names(first, [*bundle.manifest.outputs, *[ERROR] * with_errors], total)
+        kinds = [pl.Float64()] * len(bundle.manifest.outputs) + [pl.String()] * with_errors
+        form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))
+        task = ScoringTask(carried, device, inputs, form, keep_going)
+        if runner is None:
+            _ = task.predictor  # loaded once, before the threads share it
+        with writing(output, form) as write:
+            for (chunk, tally), share in pieces.results(task, runner or pipeline.on_threads):
+                write(chunk)
+                total.add(tally)
+                progress(share, total.rows)
+            if not total.rows:
+                raise InvalidInput(f"{source} has no rows of data")
+        return total
+
+    try:
+        return write_all(keep_going)
+    except _NeedsErrorColumn:
+        return write_all(with_errors=True)
 
 
 def _protect(files: Sequence[Path], output: Path | None, bundle: Bundle) -> None:

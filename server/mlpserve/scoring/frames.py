@@ -11,7 +11,8 @@ import numpy as np
 
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.features import column_names
-from mlpserve.features.validator import Coded, Column, Rows, Validator
+from mlpserve.features.encoded import Coded, Column
+from mlpserve.features.validator import Rows, Validator
 
 
 def to_rows(rows: Any, validator: Validator) -> Rows:

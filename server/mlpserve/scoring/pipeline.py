@@ -4,17 +4,15 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
-from pathlib import Path
 from typing import TypeVar
 
 from mlpserve.base.cores import usable_cores
-from mlpserve.base.formatting import counted
-from mlpserve.errors import InvalidInput, MlpserveError
+from mlpserve.errors import MlpserveError
 from mlpserve.scoring.scorer import Inputs
 from mlpserve.tables import Source, Table
 from mlpserve.tables.formats.delimited import TextPiece
 from mlpserve.tables.source import Piece
-from mlpserve.tables.table import Ambiguous
+from mlpserve.tables.values.ambiguity import Ambiguous
 
 Result = TypeVar("Result")
 # Applies a function to each piece, in order. A piece's error is its outcome, and is not raised.
@@ -22,27 +20,6 @@ Runner = Callable[
     [Callable[[Piece], Result], Iterable[Piece]], Iterator[tuple[Piece, Result | MlpserveError]]
 ]
 Progress = Callable[[float, int], None]  # the share that is done, and the rows so far
-
-_TEXT = (".csv", ".tsv", ".jsonl", ".ndjson")
-_SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), ".parquet", ".pq", ".xlsx", ".xls")
-
-
-def table_files(path: Path) -> tuple[list[Path], list[str]]:
-    """The file itself, or the tables in and below a folder in order; and a note of any others."""
-    if not path.is_dir():
-        return [path], []
-    visible = [
-        file
-        for file in sorted(path.rglob("*"))
-        if not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
-        and not file.is_dir()
-    ]
-    files = [file for file in visible if file.name.lower().endswith(_SUFFIXES)]
-    if not files:
-        raise InvalidInput(f"{path} holds no table: no file ends in {', '.join(_SUFFIXES)}")
-    others = sorted({*visible} - {*files})
-    count = counted(len(others), "file")
-    return files, [f"Skipped {count} not named as a table, such as {f}." for f in others[:1]]
 
 
 def attempt(function: Callable[[Piece], Result], piece: Piece) -> Result | MlpserveError:
@@ -74,8 +51,8 @@ def on_threads(
 class Pieces:
     """The pieces of some files, for one pass."""
 
-    def __init__(self, files: Sequence[Path], inputs: Inputs) -> None:
-        self._files, self._inputs = files, inputs
+    def __init__(self, sources: Sequence[Source], inputs: Inputs) -> None:
+        self._sources, self._inputs = sources, inputs
         self._origins: deque[tuple[Source, int]] = deque()
         self._pieces = self._cut()
         self._opening = [next(self._pieces)]
@@ -99,11 +76,10 @@ class Pieces:
                 outcome = _after_looking_further(source, self._inputs, function, piece, also)
             if isinstance(outcome, MlpserveError):
                 raise outcome
-            yield outcome, (index + piece.progress) / len(self._files)
+            yield outcome, (index + piece.progress) / len(self._sources)
 
     def _cut(self) -> Iterator[Piece]:
-        for index, file in enumerate(self._files):
-            source = self._inputs.open(file)
+        for index, source in enumerate(self._sources):
             for number, piece in enumerate(source.pieces()):
                 # Later pieces then start from the same spellings, wherever and whenever they run.
                 if not number and isinstance(piece, TextPiece) and not piece.last:

@@ -2,8 +2,10 @@
 
 import tomllib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -12,16 +14,23 @@ from mlpserve.base.formatting import counted
 from mlpserve.bundles.bundle import RECIPE, Bundle
 from mlpserve.errors import InvalidInput, ModelFault, quote
 from mlpserve.features.column_names import fold
-from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Category, Feature, Number, Time
+from mlpserve.features.encoded import Column, Matrix
+from mlpserve.features.kinds import Feature
+from mlpserve.features.kinds.base import NO_NULL
 from mlpserve.features.schema import Schema
-from mlpserve.features.validator import Column
+from mlpserve.features.validator import Validator
 from mlpserve.inference.gpu_engine import GPU_PIECE_ROWS
 from mlpserve.inference.placement import Device, Workload
 from mlpserve.inference.predictor import Predictor
 from mlpserve.tables import ReadOptions, Source, Table
-from mlpserve.tables.table import Values
+from mlpserve.tables.detect.totals import is_label
+from mlpserve.tables.folders import table_files
+from mlpserve.tables.table import Suspicion, Values
+from mlpserve.tables.values.ambiguity import Ambiguous
 
+KEEP_GOING = "; --keep-going scores the other rows"
+
+_NO_GAPS = "a missing value is not allowed, since training never saw this feature missing"
 _NOTES = 10
 
 
@@ -50,18 +59,20 @@ class Inputs:
         columns, units = tuple(data.get("columns", ())), data.get("units", {})
         return cls(bundle.manifest.model_schema, columns, units, options, _deciles(bundle))
 
-    def open(self, source: object) -> Source:
-        schema = self.schema
-        levels = [level for f in schema.features if isinstance(f, Category) for level in f.levels]
-        return Source(source, self.options, (*schema.names, *filter(None, schema.ignored)), levels)
+    def open(self, path: Path) -> tuple[list[Source], list[str]]:
+        """The file, or each of a folder's tables; and a note of any other files."""
+        (files, notes), names = table_files(path), (*self.schema.names, *self.schema.ignored)
+        expected = [*filter(None, names)]
+        return [Source(file, self.options, expected, keys) for file, keys in files.items()], notes
 
     def named(self, table: Table) -> Table:
         table = self._headed(table)
-        numeric = [f.name for f in self.schema.features if isinstance(f, Number)]
+        numeric = [feature.name for feature in self.schema.features if feature.numeric]
         measured = {*map(fold, [*numeric, self.schema.target or ""])}
         table = table.silencing(name for name in table.names if fold(name) not in measured)
-        table = table.beside(self.deciles)
-        return table.in_units(self.units) if self.units else table
+        table = table.beside(dict.fromkeys(numeric, ()) | self.deciles)
+        units = {f.name: unit for f in self.schema.features if (unit := getattr(f, "unit", None))}
+        return table.in_units(self.units | units)
 
     def _headed(self, table: Table) -> Table:
         """A table with no header takes the names that its number of columns implies."""
@@ -96,9 +107,12 @@ class Inputs:
     def settle(self, table: Table, also: Collection[str] = ()) -> None:
         """Note each column's decimal mark, unit or date order, as far as this piece shows them."""
         table = self.named(table)
-        dated = {name: not isinstance(f, Number) for f, name in self.features(table)
-                 if not isinstance(f, Category)}  # fmt: skip
-        table.settle(dated | dict.fromkeys(table.find(also).values(), False))
+        for feature, name in self.features(table):
+            with suppress(Ambiguous):
+                feature.read(table, name)
+        for name in table.find(also).values():
+            with suppress(Ambiguous):
+                table.read_numbers(name)
 
 
 def _deciles(bundle: Bundle) -> dict[str, tuple[float, ...]]:
@@ -148,53 +162,77 @@ class Scored:
     tally: ScoringSummary
 
 
-def score(
-    table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool, remedy: str = ""
-) -> Scored:
-    """Raises `InvalidInput` at the first bad row, ending in `remedy`, unless `keep_going`."""
+def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) -> Scored:
+    """Every row gets an answer or an error. Unless `keep_going`, an error raises `InvalidInput`.
+
+    A row that seems to be no data, such as an empty one, gets its error without stopping the run.
+    """
     tally = ScoringSummary(rows=len(table), device=predictor.device, notes=[*table.notes])
     values = np.full((len(predictor.bundle.manifest.outputs), len(table)), np.nan)
     features = [*inputs.features(table)]
     if not len(table):
         return Scored(values, {}, tally)
-    names = {feature.name: name for feature, name in features}
-    most = None if keep_going else 1
-    faults: dict[int, tuple[str | None, str]] = {r: (None, why) for r, why in table.broken.items()}
-    columns: dict[str, Column] = {}
-    for feature, name in features:
-        columns[feature.name], read = read_column(table, feature, name)
-        if read is not None and not tolerate(table, name, read, tally):
-            for row in read.damaged[:most].tolist():
-                faults.setdefault(row, (name, table.damage(name, read, row)))
-        if isinstance(feature, Time) and feature.utc and read is not None and read.offsets is None:
-            tally.remark(
-                f"had no UTC offset in {quote(name)}, so UTC was assumed",
-                len(table),
-                table.where(0),
-            )
-    encoded, refusals = predictor.validator.sift(columns)
-    for refusal in islice(refusals, most):
-        cause = refusal.message.replace("null is not", "a missing value is not")
-        name = names.get(refusal.feature or "", "")
-        faults.setdefault(refusal.row or 0, (name, cause))
-
-    if keep_going or not faults:
+    most = None if keep_going else len(table.suspects) + 1
+    encoded, faults = _encode(table, features, predictor.validator, most, tally)
+    if keep_going or faults.keys() <= table.suspects.keys():
         good = np.delete(np.arange(len(table)), [*faults]) if faults else slice(None)
         values[:, good] = _run(predictor, encoded[good])
         for row in np.flatnonzero(np.isnan(values[0])).tolist():
             faults.setdefault(row, (None, "the model's answer is not a finite number"))
+    if not keep_going and (stopping := faults.keys() - table.suspects.keys()):
+        column, cause = faults[first := min(stopping)]
+        raise InvalidInput(f"{table.where(first, column)}: {cause}{KEEP_GOING}")
+    for row, why in table.suspects.items():
+        if row in faults:
+            column, cause = faults[row]
+            suspected = f"{cause} (the row {why.value})"
+            faults[row] = (
+                (None, "the row is empty") if why is Suspicion.EMPTY else (column, suspected)
+            )
+        elif why is not Suspicion.TOTALS or not _holds_level(table, row, inputs.schema):
+            tally.remark(f"that {why.value} got an answer too", 1, table.where(row))
     if faults:
         column, cause = faults[first := min(faults)]
-        if not keep_going:
-            raise InvalidInput(f"{table.where(first, column)}: {cause}{remedy}")
         tally.failed = len(faults)
         tally.remark("could not be scored", len(faults), f"{table.where(first, column)}: {cause}")
         encoded[[*faults]] = np.nan
-    _warn(table, predictor, encoded, features, tally)
+    _warn(table, predictor, encoded, values, features, tally)
     errors = {
         r: why if at is None else f"column {quote(at)}: {why}" for r, (at, why) in faults.items()
     }
     return Scored(values, errors, tally)
+
+
+def _encode(
+    table: Table,
+    features: Sequence[tuple[Feature, str]],
+    validator: Validator,
+    most: int | None,
+    tally: ScoringSummary,
+) -> tuple[Matrix, dict[int, tuple[str | None, str]]]:
+    """The encoded rows, and the column and cause of each bad one, up to `most` of each sort."""
+    faults: dict[int, tuple[str | None, str]] = {r: (None, why) for r, why in table.broken.items()}
+    columns: dict[str, Column] = {}
+    for feature, name in features:
+        columns[feature.name], read = feature.read(table, name)
+        if read is not None and not tolerate(table, name, read, tally):
+            for row in read.damaged[:most].tolist():
+                faults.setdefault(row, (name, table.damage(name, read, row)))
+        if read is not None and feature.may_assume and len(rows := read.without_offset):
+            what = f"had no UTC offset in {quote(name)}, so UTC was assumed"
+            tally.remark(what, len(rows), table.where(rows[0]))
+    names = {feature.name: name for feature, name in features}
+    encoded, refusals = validator.sift(columns)
+    for refusal in islice(refusals, most):
+        cause = _NO_GAPS if refusal.message == NO_NULL else refusal.message
+        faults.setdefault(refusal.row or 0, (names.get(refusal.feature or "", ""), cause))
+    return encoded, faults
+
+
+def _holds_level(table: Table, row: int, schema: Schema) -> bool:
+    """Whether its label, such as Average, is one of the model's categories."""
+    levels = {fold(level) for f in schema.features for level in getattr(f, "levels", ())}
+    return any(is_label(cell) and fold(cell) in levels for cell in map(str, table.frame.row(row)))
 
 
 def unbroken(table: Table, tally: ScoringSummary) -> Table:
@@ -217,18 +255,6 @@ def tolerate(table: Table, name: str, read: Values, tally: ScoringSummary) -> bo
     return True
 
 
-def read_column(table: Table, feature: Feature, name: str) -> tuple[Column, Values | None]:
-    """A column as the validator takes it and, unless it is a category, as it was read."""
-    if isinstance(feature, Category):
-        return table.read_levels(name, keep=frozenset(feature.levels)), None
-    if isinstance(feature, Number):
-        read = table.read_numbers(name)
-        return read.array, read
-    read = table.read_times(name)
-    microseconds = np.round((read.utc if feature.utc else read.array) * 1e6)
-    return microseconds.astype("datetime64[us]"), read
-
-
 def _run(predictor: Predictor, encoded: Matrix) -> Matrix:
     """The outputs, with NaN for a row that overflows the model; halving finds such rows."""
     try:
@@ -245,17 +271,17 @@ def _warn(
     table: Table,
     predictor: Predictor,
     encoded: Matrix,
+    values: Matrix,
     features: Sequence[tuple[Feature, str]],
     tally: ScoringSummary,
 ) -> None:
-    unusual = predictor.validator.unusual(encoded)
-    if not unusual.any():
+    flags = predictor.flags(encoded, values)
+    if flags is None:
         return
     for feature, name in features:
-        rows = np.flatnonzero(unusual[:, predictor.schema.names.index(feature.name)])
-        if len(rows):
-            what = "that was not seen in training"
-            if isinstance(feature, Number) and feature.seen:
-                what = f"well outside the training range {' to '.join(map(quote, feature.seen))}"
+        if len(rows := np.flatnonzero(flags[:, predictor.schema.names.index(feature.name)])):
             first = f"{table.where(rows[0])}: {table.cell(name, rows[0])}"
-            tally.remark(f"had a {quote(feature.name)} {what}", len(rows), first)
+            tally.remark(f"had a {quote(feature.name)} {feature.warning_summary}", len(rows), first)
+    if len(rows := np.flatnonzero(flags[:, -1])):
+        first = f"{table.where(rows[0])}: {quote(float(values[0, rows[0]]))}"
+        tally.remark("had an answer that was cut off at an inferred bound", len(rows), first)

@@ -244,22 +244,20 @@ class Batcher:
             else:
                 kept = np.repeat([j.rows.observed for j in jobs], [j.rows.count for j in jobs])
                 self.window.add(encoded[kept], values[0, kept], now)
-            validator, version = self._predictor.validator, self._predictor.bundle.version
-            unusual = validator.unusual(encoded)
+            predictor, version = self._predictor, self._predictor.bundle.version
             flagged: Any = None
-            if warned := np.count_nonzero(unusual):
-                self._warnings[0] += int(warned)
+            if (flags := predictor.flags(encoded, values)) is not None:
+                self._warnings[0] += int(np.count_nonzero(flags))
                 # A piece's warnings are worded later, for the whole request.
-                flagged = None if batch.bulk else unusual.any(axis=1).tolist()
+                flagged = None if batch.bulk else flags.any(axis=1).tolist()
             self._faults[0] += len(faults)
             stop = 0
             for job in jobs:
                 start, stop = stop, stop + job.rows.count
                 if faults and job in faults:
                     job.fail(faults[job])
-                elif flagged and True in flagged[start:stop]:
-                    warnings = validator.warnings(job.rows, unusual[start:stop])
-                    job.succeed(Prediction(version, values[:, start:stop], warnings), now)
+                elif job.rows.doubtful or (flagged and True in flagged[start:stop]):
+                    job.succeed(predictor.answer(job.rows, values[:, start:stop]), now)
                 else:
                     job.succeed(Prediction(version, values[:, start:stop]), now)
                 answered += 1

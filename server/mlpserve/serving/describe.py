@@ -11,7 +11,6 @@ from mlpserve.bundles.bundle import REPORT, Bundle
 from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidBundle, ModelNotFound, Unavailable
 from mlpserve.features.examples import example_rows
-from mlpserve.features.kinds import Number
 from mlpserve.protocol.tensors import MATRIX
 from mlpserve.serving.service import Service
 from mlpserve.serving.versions.repository import Served, ServedModel
@@ -70,7 +69,7 @@ def inputs(served: Served) -> list[Json]:
     if schema.numeric:
         return [{"name": MATRIX, "datatype": number, "shape": [-1, len(schema.features)]}]
     return [
-        {"name": f.name, "datatype": number if isinstance(f, Number) else "BYTES", "shape": [-1, 1]}
+        {"name": f.name, "datatype": number if f.numeric else "BYTES", "shape": [-1, 1]}
         for f in schema.features
     ]
 

@@ -5,8 +5,7 @@ from typing import Literal, get_args
 from pydantic import Field, field_validator
 
 from mlpserve.base.frozen import Frozen
-
-DateOrder = Literal["dmy", "mdy", "ymd"]
+from mlpserve.features.spelling.dates import DateOrder
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -14,7 +13,9 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 class ReadOptions(Frozen):
     """Each option is worked out from the file unless it is given."""
 
-    sheet: str | None = Field(None, description="A workbook's sheet; by default the first.")
+    sheet: str | None = Field(
+        None, description="A workbook's sheet; by default the first visible one."
+    )
     separator: str | None = Field(
         None, description="The character between cells, `tab`, or `space` for aligned text."
     )

@@ -101,15 +101,7 @@ class Format:
 
     def _own_columns(self, table: Table) -> list[pl.Series]:
         """In the first input's order and, for Parquet, its types."""
-        found = table.find(self.own)
-        if odd := [n for n in self.own if n not in found] + sorted(
-            {*table.names} - {*found.values()}
-        ):
-            raise InvalidInput(
-                f"{table.label} and the first file differ in the column {quote(odd[0])}, "
-                "so they cannot share one output"
-            )
-        columns = [table.frame[found[name]] for name in self.own]
+        columns = table.columns_like(self.own)
         if self.kind != "parquet":
             return columns
         return [_as_type(table, *pair) for pair in zip(columns, self.own.values(), strict=True)]

@@ -6,11 +6,9 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +16,9 @@ import numpy as np
 import orjson
 import polars as pl
 
-from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput
-from mlpserve.tables.detect.layout import column_names, may_label_totals
+from mlpserve.tables.detect.layout import column_names
+from mlpserve.tables.folders import Partition
 from mlpserve.tables.formats import decoding, delimited, parquet, workbook
 from mlpserve.tables.options import ReadOptions
 from mlpserve.tables.table import Table
@@ -34,9 +32,10 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 class FramePiece:
     table: Table
     progress: float
+    partition: Partition = field(default_factory=dict)
 
     def read(self) -> Table:
-        return self.table
+        return self.table.with_partition(self.partition)
 
 
 Piece = delimited.TextPiece | FramePiece
@@ -50,24 +49,23 @@ class Source:
         source: object,
         options: ReadOptions | None = None,
         expected: Collection[str] = (),
-        levels: Collection[str] = (),
+        partition: Partition | None = None,
     ) -> None:
-        """`expected` names some of its columns, and `levels` categories that they may hold.
-
-        Those help to find where the table starts and ends.
-        """
+        """`expected` names some of its columns, which helps to find the header."""
         self._source = (
             Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         )
-        self._expected = expected
-        label = str(source) if isinstance(self._source, Path) else "the frame"
+        self._expected, self._partition = expected, partition or {}
+        self.label = label = str(source) if isinstance(self._source, Path) else "the frame"
         nowhere = np.zeros(0, dtype=np.int64)
-        blank = Table(pl.DataFrame(), label, (), nowhere, "row", options or ReadOptions())
-        self._template = replace(blank, levels=frozenset(filter(may_label_totals, levels)))
+        self._template = Table(pl.DataFrame(), label, (), nowhere, "row", options or ReadOptions())
         self.spellings = self._template.spellings
 
     def pieces(self, size: int | None = None) -> Iterator[Piece]:
         """At least one piece, each of about `size` bytes. Text and Parquet are never held whole."""
+        return (replace(piece, partition=self._partition) for piece in self._cut(size))
+
+    def _cut(self, size: int | None) -> Iterator[Piece]:
         path, template, size = self._source, self._template, size or PIECE_BYTES
         with self._explained():
             if not isinstance(path, Path):
@@ -117,7 +115,9 @@ class Source:
             raise InvalidInput("it has no columns")
         frame = pl.DataFrame(dict(zip(column_names(written), columns, strict=True)))
         places = np.arange(len(frame)) + first
-        return replace(self._template, frame=frame, written=tuple(written), places=places)
+        return replace(
+            self._template, frame=frame, written=tuple(written), places=places, typed=True
+        )
 
     def _parquet(self, path: Path, size: int) -> Iterator[Piece]:
         done = 0
@@ -147,46 +147,6 @@ class Source:
         return replace(table, places=places, place_name="line")
 
 
-def read_table(
-    source: object, options: ReadOptions | None = None, expected: Collection[str] = ()
-) -> Table:
-    """Read a file, or a pandas or polars frame, whole. Raises `InvalidInput`."""
-    with ThreadPoolExecutor(2) as pool:  # polars parses on every core while the next piece is cut
-        parts = [*pool.map(methodcaller("read"), Source(source, options, expected).pieces())]
-    starts = np.cumsum([0, *map(len, parts)])
-    table = replace(
-        parts[0],
-        frame=pl.concat([part.frame for part in parts], rechunk=False),
-        places=np.concatenate([part.places for part in parts]),
-        broken={
-            int(start + row): cause
-            for start, part in zip(starts, parts, strict=False)
-            for row, cause in part.broken.items()
-        },
-        notes=tuple(note for part in parts for note in part.notes),
-    ).whole()
-    if not len(table):
-        raise InvalidInput(f"{table.label} has no rows of data")
-    return _without_margins(table) if table.has_header else table
-
-
-def _without_margins(table: Table) -> Table:
-    """Without the columns that have neither a name nor a value."""
-    kept = [
-        (heading, column)
-        for heading, column in zip(table.written, table.frame, strict=True)
-        if heading.strip()
-        or (
-            column.count() and (column.dtype != pl.String or (column.str.strip_chars() != "").any())
-        )
-    ]
-    if len(kept) == len(table.written):
-        return table
-    note = f"Dropped {counted(len(table.written) - len(kept), 'empty column')}."
-    written, columns = zip(*kept, strict=True)
-    return replace(table, frame=pl.DataFrame(columns), written=written, notes=(*table.notes, note))
-
-
 def _piece_rows(width: int, size: int) -> int:
     return max(size // (8 * max(width, 8)), 1)
 
@@ -199,6 +159,7 @@ def _slices(table: Table, size: int) -> Iterator[Piece]:
             frame=table.frame.slice(at, step),
             places=table.places[at : at + step],
             broken={row - at: why for row, why in table.broken.items() if at <= row < at + step},
+            suspects={r - at: why for r, why in table.suspects.items() if at <= r < at + step},
             notes=() if at else table.notes,
         )
         yield FramePiece(piece, min((at + step) / max(len(table), 1), 1.0))

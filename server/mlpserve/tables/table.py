@@ -1,11 +1,10 @@
 """A table in memory, with its cells as they were written, and their reading as values."""
 
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,20 +13,23 @@ from numpy.typing import ArrayLike, NDArray
 from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, nearest, quote
 from mlpserve.features import column_names
-from mlpserve.features.encoded import Matrix
+from mlpserve.features.encoded import Coded, Matrix
 from mlpserve.features.kinds.number import in_any_width
-from mlpserve.features.validator import Coded
+from mlpserve.features.spelling import dates, words
 from mlpserve.tables.options import ReadOptions
-from mlpserve.tables.values import numbers, times
+from mlpserve.tables.values import ambiguity, numbers, times
 
-_SAMPLE_ROWS = 200
 _LISTED_FAULTS = 5
-# With this many cells like "25,461" and none that says otherwise, the commas group thousands.
-_ENOUGH_THOUSANDS = 20
+_T = TypeVar("_T")
 
 
-class Ambiguous(InvalidInput):
-    """A column's cells can be read in two ways. Other rows of the same file may yet settle it."""
+class Suspicion(Enum):
+    """Why a full-width row may not be data. Scoring never removes a row for it."""
+
+    EMPTY = "is empty"
+    UNITS = "looks like units"
+    NOTE = "looks like a note"
+    TOTALS = "looks like totals"
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,22 @@ class Values:
     damaged: NDArray[np.int64]  # the rows whose cells are neither a value nor a missing marker
     wanted: str  # what a damaged cell is not, such as "a date"
     unit: str | None = None
-    offsets: Matrix | None = None  # each time's seconds ahead of UTC, if any cell gives them
+    # Each time's seconds ahead of UTC, if any cell gives them; NaN for a cell that does not.
+    offsets: Matrix | None = None
+    # The decimal mark or the `DateSpelling`, unless every cell is a plain number or ISO 8601.
+    spelling: str | None = None
+    other_units: tuple[str, ...] = ()  # whose cells were taken as missing
     markers: tuple[float, ...] = ()  # the declared ones that it holds
 
     @property
     def utc(self) -> Matrix:
-        return self.array if self.offsets is None else self.array - self.offsets
+        return self.array if self.offsets is None else self.array - np.nan_to_num(self.offsets)
+
+    @property
+    def without_offset(self) -> NDArray[np.intp]:
+        """The rows whose time gives no UTC offset."""
+        lacking = self.offsets is None or np.isnan(self.offsets)
+        return np.flatnonzero(~np.isnan(self.array) & lacking)
 
 
 @dataclass(frozen=True)
@@ -58,14 +70,15 @@ class Table:
     options: ReadOptions
     separator: str | None = None  # None unless it came from a text file
     broken: dict[int, str] = field(default_factory=dict)  # rows whose cells cannot be placed
+    suspects: dict[int, Suspicion] = field(default_factory=dict)
+    typed: bool = False  # its columns have types, so numbers that are text were meant as text
+    files: pl.Series | None = None  # each row's file, in a table that was a folder
     notes: tuple[str, ...] = ()
     other_sheets: tuple[str, ...] = ()  # of a workbook whose sheet the user did not name
     units: dict[str, str] = field(default_factory=dict)  # the only one that a column may carry
     # By training's name for a column: its values there, or a few that stand for them.
     trained: Mapping[str, ArrayLike] = field(default_factory=dict)
     silent: frozenset[str] = frozenset()  # columns that say nothing of the decimal mark
-    # Categories such as "Average", which label no row of totals.
-    levels: frozenset[str] = frozenset()
     # Each column's decimal mark, unit and date order, once known. A file's pieces share this.
     spellings: dict[tuple[str, Literal["mark", "unit", "order"]], str] = field(default_factory=dict)
 
@@ -82,6 +95,15 @@ class Table:
 
     def named(self, names: Sequence[str]) -> Self:
         return replace(self, frame=self.frame.rename(dict(zip(self.names, names, strict=True))))
+
+    def with_partition(self, partition: Mapping[str, str | None]) -> Self:
+        """With a column for each `key=value` folder above its file, unless it has that column."""
+        if not (keys := [key for key in partition if key not in self.names]):
+            return self
+        if not self.has_header:
+            raise InvalidInput(f"{self.label} needs a header, since its folders add columns")
+        added = {key: pl.lit(partition[key], pl.String) for key in keys}
+        return replace(self, frame=self.frame.with_columns(**added), written=(*self.written, *keys))
 
     def in_units(self, units: Mapping[str, str]) -> Self:
         return replace(self, units={own: units[name] for name, own in self.find(units).items()})
@@ -103,6 +125,16 @@ class Table:
         except InvalidInput as error:
             raise InvalidInput(f"{self.label}: {error}") from None
 
+    def columns_like(self, first: Collection[str]) -> list[pl.Series]:
+        """Its columns in the order of another file's, which must be the same ones."""
+        found = self.find(first)
+        if odd := [n for n in first if n not in found] + sorted({*self.names} - {*found.values()}):
+            raise InvalidInput(
+                f"{self.label} and the first file differ in the column {quote(odd[0])}, "
+                "so they cannot be one table"
+            )
+        return [self.frame[found[name]] for name in first]
+
     def require(self, name: str) -> str:
         if found := self.find([name]):
             return found[name]
@@ -122,11 +154,16 @@ class Table:
         return f"{self.label} has no column {quote(name)}{hint}"
 
     def where(self, row: int, column: str | None = None) -> str:
-        place = f"{self.label}, {self.place_name} {self.places[row]}"
+        label = self.label if self.files is None else self.files[int(row)]
+        place = f"{label}, {self.place_name} {self.places[row]}"
         return place if column is None else f"{place}, column {quote(column)}"
 
     def cell(self, name: str, row: int) -> str:
         return quote(self.frame[name][int(row)])
+
+    def show(self, name: str, row: int) -> str:
+        """A cell's place and then its text, to start a message with."""
+        return f"{self.where(row, name)}: {self.cell(name, row)}"
 
     def numbers(self, name: str) -> Matrix:
         """A column of numbers, with NaN for missing. Raises `InvalidInput` at a damaged cell."""
@@ -134,21 +171,24 @@ class Table:
         self.refuse_damage({name: values})
         return values.array
 
-    def read_numbers(self, name: str) -> Values:
-        column, unit = self.frame[name], None
+    def read_numbers(self, name: str, other_units: tuple[str, ...] = ()) -> Values:
+        """Cells in `other_units` are missing. One in any further unit is damaged."""
+        column, unit, spelling = self.frame[name], None, None
+        trained = self._trained.get(name)
         if column.dtype.is_numeric() or column.dtype == pl.Null:
             parsed = column.cast(pl.Float64)
         else:
-            column = self.text(name)
+            column, mark = self.text(name), ambiguity.decimal_mark(self, name)
             known = self.units.get(name) or self.spellings.get((name, "unit"))
-            parsed, unit = numbers.parse(column, self.decimal_mark(name), known)
+            parsed, unit, plain = numbers.parse(column, mark, known, other_units, trained is None)
+            spelling = None if plain and not self.typed else mark
             if unit:
                 self.spellings[name, "unit"] = unit
-        if self.units.get(name) == "%":
-            self._refuse_fractions(name, parsed)
-        elif unit == "%":
-            self._refuse_percentages(name)
         array = parsed.to_numpy()
+        if self.units.get(name) == "%":
+            ambiguity.refuse_fractions(self, name, array)
+        elif unit == "%" and trained is not None:
+            ambiguity.refuse_percentages(self, name, trained)
         markers = tuple(m for m in self._marker_numbers if np.isin(array, in_any_width([m])).any())
         if markers:
             array = np.where(np.isin(array, in_any_width(markers)), np.nan, array)
@@ -157,52 +197,27 @@ class Table:
             unread |= parsed.is_null().to_numpy()
         damaged = self._damaged(column, unread)
         array = np.where(unread, np.nan, array) if unread.any() else array
-        return Values(
-            array, damaged, f"a number in {unit}" if unit else "a number", unit, markers=markers
-        )
-
-    def _refuse_fractions(self, name: str, parsed: pl.Series) -> None:
-        array = np.nan_to_num(parsed.to_numpy())
-        if numbers.may_be_fractions(array) and not len(self._percent_rows(name)):
-            row = int(np.flatnonzero(array)[0])
-            raise InvalidInput(
-                f"{self.where(row, name)}: {self.cell(name, row)} could be a fraction or a "
-                "percentage; write the column with % signs, as in training, such as by saving "
-                "the sheet as CSV"
-            )
-
-    def _refuse_percentages(self, name: str) -> None:
-        trained = {own: self.trained[theirs] for theirs, own in self.find(self.trained).items()}
-        if not numbers.may_be_fractions(trained.get(name, ())):
-            return
-        if len(rows := self._percent_rows(name)):
-            raise InvalidInput(
-                f"{self.where(rows[0], name)}: {self.cell(name, rows[0])} is a percentage, where "
-                "training's numbers had no % and may have been fractions; write the column as in "
-                "training, such as 0.12 for a workbook's 12%"
-            )
-
-    def _percent_rows(self, name: str) -> pl.Series:
-        return self.text(name).str.contains("[%\uff05]").arg_true()
+        wanted = f"a number in {unit}" if unit else "a number"
+        return Values(array, damaged, wanted, unit, None, spelling, other_units, markers)
 
     def read_times(self, name: str) -> Values:
-        column, offsets = self.frame[name], None
+        column, offsets, spelling = self.frame[name], None, None
         if column.dtype == pl.Date:
             seconds = column.dt.epoch("s")
         elif isinstance(column.dtype, pl.Datetime):
             seconds = column.dt.replace_time_zone(None).dt.epoch("us") / 1e6
             if column.dtype.time_zone:
                 offsets = (seconds - column.dt.epoch("us") / 1e6).round()
-        elif column.dtype.is_numeric():
-            column = column.cast(pl.Float64).fill_nan(None)
-            seconds = times.number_seconds(column)
+        elif (plain := times.iso_seconds(self.text(name))) is not None:
+            seconds = plain
         else:
             column = self.text(name)
-            plain = times.iso_seconds(column)
-            seconds, offsets = self._spelt_times(name, column) if plain is None else (plain, None)
+            seconds, offsets, spelling = self._spelt_times(name, column)
         array = seconds.cast(pl.Float64).to_numpy()
-        shifts = None if offsets is None else offsets.cast(pl.Float64).fill_null(0).to_numpy()
-        return Values(array, self._damaged(column, np.isnan(array)), "a date", offsets=shifts)
+        shifts = None if offsets is None else offsets.cast(pl.Float64).to_numpy()
+        return Values(
+            array, self._damaged(column, np.isnan(array)), "a date", None, shifts, spelling
+        )
 
     def read_levels(self, name: str, keep: Collection[str] = ()) -> Coded:
         """A column of categories as tidy text, or None where missing. `keep` are never missing."""
@@ -213,11 +228,11 @@ class Table:
             column = self.text(name)
         distinct = column.drop_nulls().unique(maintain_order=True)
         codes = column.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(len(distinct))
-        gone = numbers.is_missing(distinct, (*numbers.MISSING_TEXT, *self._marker_words))
+        gone = numbers.is_missing(distinct, (*words.MISSING_TEXT, *self.marker_words))
         gone |= distinct.cast(pl.Float64, strict=False).is_in(self._marker_numbers).fill_null(False)
         levels = [
             level if level in keep or not missing else None
-            for level, missing in zip(map(_tidy_level, distinct), gone, strict=True)
+            for level, missing in zip(map(words.trimmed, distinct), gone, strict=True)
         ]
         if column.null_count():
             levels.append(None)
@@ -255,90 +270,63 @@ class Table:
         if self.options.damaged == "stop":
             faults = [f"{self.where(row)}: {self.broken[row]}" for row in rows[:_LISTED_FAULTS]]
             raise _listed(faults, len(rows), "--damaged missing leaves such rows out")
-        kept = np.ones(len(self), dtype=bool)
-        kept[rows] = False
+        note = f"Left out {counted(len(rows), 'broken row')}: {self.list_rows(rows)}."
+        return self.without(rows, note)
+
+    def list_rows(self, rows: Sequence[int]) -> str:
         shown = ", ".join(str(self.places[row]) for row in rows[:_LISTED_FAULTS])
-        more = ", ..." if len(rows) > _LISTED_FAULTS else ""
-        note = f"Left out {counted(len(rows), 'broken row')}: {self.place_name} {shown}{more}."
-        return replace(self.only(kept), notes=(*self.notes, note))
+        return f"{self.place_name} {shown}{', ...' if len(rows) > _LISTED_FAULTS else ''}"
 
     def only(self, kept: NDArray[np.bool_]) -> Self:
         moved = np.cumsum(kept) - 1
-        broken = {int(moved[row]): cause for row, cause in self.broken.items() if kept[row]}
-        return replace(self, frame=self.frame.filter(kept), places=self.places[kept], broken=broken)
 
-    def settle(self, dated: Mapping[str, bool]) -> None:
-        """Note the date order, or else the decimal mark and unit, where the cells show them."""
-        for name, is_time in dated.items():
-            with suppress(Ambiguous):
-                (self.read_times if is_time else self.read_numbers)(name)
+        def renumbered(by_row: dict[int, _T]) -> dict[int, _T]:
+            return {int(moved[row]): value for row, value in by_row.items() if kept[row]}
 
-    def decimal_mark(self, name: str) -> str:
-        """By the column's own cells or, where those could be either, by the other columns."""
-        if known := self.spellings.get((name, "mark")) or self.options.decimal:
-            return known
-        column = self.text(name)
-        if numbers.all_whole(column.head(_SAMPLE_ROWS)) and numbers.all_whole(column):
-            return "."
-        marked = column.head(_SAMPLE_ROWS).str.contains(numbers.MARKS).arg_true()
-        votes = numbers.decimal_votes(column.gather(marked))
-        # A few cells may be damaged ones, so a sample decides only by a wide margin.
-        if max(votes.values()) < 10 * (min(votes.values()) + 1) and len(column) > _SAMPLE_ROWS:
-            marked = column.str.contains(numbers.MARKS).arg_true()
-            votes = numbers.decimal_votes(column.gather(marked).unique())
-        if any(votes.values()):
-            return self.spellings.setdefault((name, "mark"), max(votes, key=votes.__getitem__))
-        open_rows = (
-            marked.filter(numbers.undecided(column.gather(marked))) if len(marked) else marked
+        return replace(
+            self,
+            frame=self.frame.filter(kept),
+            places=self.places[kept],
+            broken=renumbered(self.broken),
+            suspects=renumbered(self.suspects),
+            files=None if self.files is None else self.files.filter(kept),
         )
-        return self._mark_from_context(name, open_rows) if len(open_rows) else "."
 
-    def _mark_from_context(self, name: str, open_rows: pl.Series) -> str:
-        cells = self.text(name).gather(open_rows)
-        commas = int(cells.str.contains(",", literal=True).sum())
-        elsewhere = [mark for mark, votes in self._decimal_votes.items() if votes]
-        favours_points = self.separator not in (";", "\t", "|")
-        # In a comma-separated file, another column's "1,3" is as likely a list as a number.
-        trusts_commas = self.separator != "," and (commas or not favours_points)
-        if elsewhere == ["."] or (elsewhere == [","] and trusts_commas):
-            return elsewhere[0]
-        if favours_points and elsewhere != [","] and not commas:
-            return "."
-        if self.separator == "," and not elsewhere and commas >= _ENOUGH_THOUSANDS:
-            return "."
-        row = int(open_rows[0])
-        raise Ambiguous(
-            f"{self.where(row, name)}: {self.cell(name, row)} could have a decimal mark or a "
-            "thousands separator; say which mark is the decimal one with --decimal . or --decimal ,"
-        )
+    def without(self, rows: Collection[int], note: str | None = None) -> Self:
+        if not rows:
+            return self
+        kept = np.ones(len(self), dtype=bool)
+        kept[[*rows]] = False
+        return replace(self.only(kept), notes=(*self.notes, *filter(None, [note])))
 
     @cached_property
-    def _decimal_votes(self) -> dict[str, int]:
+    def decimal_votes(self) -> dict[str, int]:
+        """What all the columns of numbers say about the decimal mark."""
         voters = [c for c in self.frame if c.dtype == pl.String and c.name not in self.silent]
         votes = numbers.votes_of(voters)
         known = [self.spellings.get((column.name, "mark")) for column in voters]
         return {mark: votes.get(mark, 0) + (mark in known) for mark in ".,"}
 
-    def _spelt_times(self, name: str, column: pl.Series) -> tuple[pl.Series, pl.Series | None]:
-        readings = times.split(column)
-        order = self.options.date_order or self.spellings.get((name, "order"))
-        if order is None:
-            order, *others = times.likeliest_orders(readings)
-            if not others:
-                self.spellings[name, "order"] = order
-            for other in others:
-                differ = (readings[order] != readings[other]).arg_true()
-                if len(differ):
-                    row = int(differ[0])
-                    raise Ambiguous(
-                        f"{self.where(row, name)}: {self.cell(name, row)} could be read with "
-                        f"--date-order {order} or --date-order {other}, and no cell shows which"
-                    )
-        seconds = readings[order]
-        if seconds.null_count() > column.null_count():
-            plain = column.str.replace(",", ".").str.strip_chars().cast(pl.Float64, strict=False)
-            seconds = seconds.fill_null(times.number_seconds(plain))
-        return seconds, readings["offset"] if readings["offset"].count() else None
+    @cached_property
+    def _trained(self) -> dict[str, ArrayLike]:
+        return {own: self.trained[theirs] for theirs, own in self.find(self.trained).items()}
+
+    def _spelt_times(
+        self, name: str, column: pl.Series
+    ) -> tuple[pl.Series, pl.Series | None, str | None]:
+        """Seconds since 1970, any UTC offsets, and the `DateSpelling`."""
+        numeric = column.str.replace(",", ".").str.strip_chars().cast(pl.Float64, strict=False)
+        counts, hourly = times.number_seconds(numeric.to_numpy())
+        readings = times.split(column.set(numeric.is_not_null(), None))
+        order = ambiguity.date_order(self, name, readings)
+        seconds = readings[order].fill_null(pl.Series(counts, nan_to_null=True))
+        if times.all_iso(column):
+            spelling = None
+        elif all(readings[other].equals(readings[order]) for other in dates.ORDERS):
+            spelling = "hourly" if hourly else "unambiguous"
+        else:
+            spelling = order
+        return seconds, readings["offset"] if readings["offset"].count() else None, spelling
 
     def _damaged(self, column: pl.Series, unread: NDArray[np.bool_]) -> NDArray[np.int64]:
         rows = np.flatnonzero(unread)
@@ -350,17 +338,15 @@ class Table:
     @cached_property
     def markers(self) -> tuple[str, ...]:
         """What stands for missing among numbers and dates, in lower case."""
-        return (*numbers.MISSING, *self._marker_words)
+        return (*words.MISSING, *self.marker_words)
 
     @cached_property
-    def _marker_words(self) -> list[str]:
+    def marker_words(self) -> list[str]:
         return [marker.strip().lower() for marker in self.options.missing]
 
     @cached_property
     def _marker_numbers(self) -> list[float]:
-        markers = pl.Series(
-            [word.replace(",", ".") for word in self._marker_words], dtype=pl.String
-        )
+        markers = pl.Series([word.replace(",", ".") for word in self.marker_words], dtype=pl.String)
         return markers.cast(pl.Float64, strict=False).drop_nulls().to_list()
 
 
@@ -368,10 +354,6 @@ def is_opaque(kind: pl.DataType) -> bool:
     """Whether its values are neither numbers, text nor dates."""
     odd = kind in (pl.Object, pl.Binary, pl.Duration)
     return odd or kind.is_nested() or isinstance(kind, pl.BaseExtension)
-
-
-def _tidy_level(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip("\0").strip())
 
 
 def _listed(faults: Sequence[str], total: int, remedy: str) -> InvalidInput:

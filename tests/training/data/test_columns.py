@@ -50,6 +50,14 @@ def cycle(*cells):
         ("paid", cycle(True, False), "category"),
         ("version", cycle("1.2.10", "1.3.11"), "category"),
         ("month", cycle("May", "June"), "category"),
+        ("rank", RNG.permutation(ROWS) + 1, "number"),
+        ("order", np.argsort(np.argsort(A)), "number"),
+        ("order", RNG.permutation(ROWS), "ignored"),
+        ("engine", [f"{900 + 7 * row} CC" for row in COUNT], "number"),
+        ("memory", cycle("4GB", "8GB", "16GB"), "number"),
+        ("disk", cycle("256GB", "512GB", "512GB", "1TB"), "category"),
+        ("seat", [f"{row % 9}{'ABCD'[row % 4]}" for row in COUNT], "category"),
+        ("sold", cycle("yes", "1", "0", "0", "1", "True", "1", "0"), "category"),
         ("price index", RNG.permutation(ROWS) + 50, "number"),
         ("index", RNG.integers(0, 500, ROWS), "number"),
         ("Reynolds number", COUNT * 100 + 2000, "number"),
@@ -119,6 +127,29 @@ def test_a_damaged_cell_never_makes_categories():
         True,
     )
     assert "1 damaged cell" in dataset.notes[0]
+
+
+def test_a_few_cells_in_another_unit_are_missing_and_reported():
+    cells = [f"{20 + a:.2f} {'kmpl' if row % 40 else 'km/kg'}" for row, a in enumerate(NOISE)]
+    dataset = prepared({"mileage": cells}, test_fraction=0)
+    assert np.flatnonzero(np.isnan(dataset.train.features[:, 2])).tolist() == [0, 40, 80, 120, 160]
+    assert dataset.decisions[2].reason == "numbers in kmpl; 5 cells in km/kg taken as missing"
+
+
+def test_dates_in_an_unknown_language_stop_the_run():
+    cells = [f"{day.day} {'tachwedd' if day.month % 2 else 'rhagfyr'} {day.year}" for day in DAYS]
+    with pytest.raises(InvalidInput, match=r'(?s)column "dydd".* is not a date.*--drop dydd'):
+        prepared({"dydd": cells})
+
+
+def test_a_stored_recipe_reports_new_columns_and_leaves_them_out():
+    stored, frame = prepared().recipe, pl.DataFrame({"a": A, "b": B, "y": A + NOISE})
+    frame = frame.with_columns(later=np.roll(A, 1), day=pl.Series(DAYS))
+    again = prepare(frame, stored)
+    assert (again.schema.names, again.split) == (("a", "b"), "random")
+    assert again.notes == ('Left out 2 columns that the recipe lacks: "later", "day".',)
+    asked = stored.model_copy(update={"numbers": ("a", "b", "later")})
+    assert prepare(frame, asked).schema.names == ("a", "b", "later")
 
 
 def test_rows_with_no_target_are_dropped_and_counted():

@@ -36,7 +36,7 @@ def test_markers_are_null_for_every_caller(frame):
     for given in (frame, rows.to_dict("records"), rows.to_dict("list"), rows.to_numpy()):
         found = to_rows(given, Validator(dataset.schema))
         np.testing.assert_array_equal(found.matrix, dataset.train.features)
-        assert not found.unseen
+        assert not found.doubtful
 
 
 def test_markers_are_null_on_the_fast_paths_for_numbers(frame):
@@ -89,14 +89,24 @@ def test_an_amount_to_date_is_no_date(frame):
 
 @pytest.mark.parametrize(
     "footer",
-    ["{x},{y},", ",{y:.3g},All sites", "5,{y},Total 2023\n9,1,Max", "{x},{y},Total\n,,ERP"],
+    [
+        "{x},{y},",
+        ",{y:.3g},All sites",
+        "5,{y},Total 2023\n{top.x},{top.y},Max",
+        "{x},{y},Total\n,,ERP",
+    ],
 )
 def test_a_closing_sum_is_left_out_whatever_its_label(frame, tmp_path, footer):
     text = frame.assign(site=["a", "b"] * (ROWS // 2)).to_csv(index=False)
-    (path := tmp_path / "t.csv").write_text(text + footer.format(**frame.sum()))
+    (path := tmp_path / "t.csv").write_text(text + footer.format(**frame.sum(), top=frame.max()))
     dataset = whole(path)
     assert len(dataset.train) == ROWS
-    assert dataset.notes[0].startswith(f"Skipped line {ROWS + 2}, whose target sums the other rows")
+    assert dataset.notes[0].startswith(f"Skipped line {ROWS + 2}")
+
+
+def test_a_row_beyond_the_totals_needs_evidence_of_its_own(frame):
+    table = pd.concat([frame, frame.sum().to_frame().T, frame[7:8]])
+    assert len(whole(table).train) == ROWS + 1
 
 
 def test_an_opening_sum_is_left_out(frame):

@@ -5,7 +5,8 @@ from mlpserve.base.formatting import figure
 from mlpserve.features.encoded import UNSEEN
 from mlpserve.features.kinds import Category, Number, Time
 from mlpserve_training.evaluation import baselines
-from mlpserve_training.evaluation.baselines import Baseline, fit_baselines, verdict
+from mlpserve_training.evaluation.baselines import Baseline, fit_baselines
+from mlpserve_training.evaluation.verdict import verdict
 from tests.training.datasets import dataset_of
 
 
@@ -92,7 +93,7 @@ def test_no_held_rows_give_no_baselines_and_no_verdict(random):
         (1.99, "level", "level with the best baseline, linear"),
         (2.01, "level", "level with the best baseline, linear"),
         (3.0, "loses", "loses to the linear baseline"),
-        (9.95, "loses", "no better than always answering the mean"),
+        (9.95, "useless", "no better than always answering the mean"),
     ],
 )
 def test_verdict(rmse, outcome, words):

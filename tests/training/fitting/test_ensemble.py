@@ -112,7 +112,9 @@ def test_the_graph_is_the_blend_of_the_members_that_were_trained():
     shares = np.array([0.7, 0, 0.3])
     stacked = members.forward(weights, tf.constant(np.stack([inputs] * 3)), None)
     given = keras.Input(inputs.shape[1:])
-    last = members.rebuild(weights, shares, given, np.eye(3, dtype=np.float32))
+    last = members.rebuild(
+        weights, shares, members.curves.ramps_of(given), np.eye(3, dtype=np.float32)
+    )
     rebuilt = keras.Model(given, last)(inputs)
     np.testing.assert_allclose(rebuilt, np.tensordot(shares, stacked, 1), atol=2e-4)
 

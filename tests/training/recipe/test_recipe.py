@@ -1,4 +1,5 @@
 import tomllib
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,11 @@ def test_options_override_a_stored_recipes_split(retrain):
     assert (grouped.split, grouped.schema.names) == ("grouped", ("x", "z"))
     assert retrain({"group": "site"}, split="random").split == "random"
     assert retrain({}, drop=["day"]).split == "random"
+
+
+@pytest.mark.parametrize("calendar", ["day", ["day"], {"day": []}, np.array(["day"])])
+def test_a_keyword_takes_what_its_flag_takes(calendar):
+    days = [date(2024, 1, 1) + timedelta(day) for day in range(30)]
+    frame = pl.DataFrame({"day": days, "code": [1, 2] * 15, "a": range(30), "y": range(30)})
+    job = plan(frame, target="y", calendar=calendar, categories="code", drop="a", missing=-200)
+    assert [feature.kind for feature in job.dataset.schema.features] == ["time", "category"]

@@ -66,5 +66,8 @@ class GraphColumns:
             for index, (feature, part) in enumerate(columns)
             if part or feature.name in dataset.angles
         }
-        self.categories = [i for i, (f, _) in enumerate(columns) if isinstance(f, Category)]
+        self.levels = {
+            i: len(f.levels) for i, (f, _) in enumerate(columns) if isinstance(f, Category)
+        }
+        self.categories = [*self.levels]
         self.numbers = sorted({*range(self.count)} - {*self.periods, *self.categories})

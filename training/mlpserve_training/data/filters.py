@@ -25,7 +25,7 @@ def passing(table: Table, filters: Sequence[Filter]) -> Mask:
 
 def _meets(table: Table, test: Condition) -> Mask:
     name = table.require(test.column)
-    kind = kinds.holds(table, name).kind
+    kind = kinds.holds(table, name).role
     column = columns.read(table, name, "category" if kind == "ignored" else kind)
     assert column.values is not None
     table.refuse_damage({name: column.values})

@@ -1,6 +1,7 @@
 """Read, understand, check, split and encode."""
 
 import os
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,13 +12,13 @@ from mlpserve.features.encoded import FLOAT32_MAX, Matrix
 from mlpserve.features.kinds import Category, Feature, Number, Time
 from mlpserve.features.schema import Schema
 from mlpserve.tables import Table, read_table
+from mlpserve.tables.detect.totals import first_sum
 from mlpserve_training.data.dataset import Dataset, Part
 from mlpserve_training.data.filters import passing
 from mlpserve_training.data.guessing import columns as roles
 from mlpserve_training.data.guessing.columns import Column
 from mlpserve_training.data.guessing.leaks import check_leaks
 from mlpserve_training.data.guessing.markers import refuse_markers
-from mlpserve_training.data.guessing.totals import totals
 from mlpserve_training.data.split import Indices, divide
 from mlpserve_training.recipe.data_section import DataRecipe, SplitKind
 
@@ -39,6 +40,9 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
     table = table.in_units(recipe.units).silencing((*recipe.drop, *recipe.categories))
     columns, clock = roles.understand(table, recipe)
     notes = [*table.notes]
+    if new := roles.new_columns(table, recipe):
+        listed = ", ".join(map(quote, new[:5])) + ", ..." * (len(new) > 5)
+        notes.append(f"Left out {counted(len(new), 'column')} that the recipe lacks: {listed}.")
     rows = _usable_rows(table, columns, clock, recipe, notes)
     if len(rows) < MIN_ROWS:
         cause = " ".join(notes)
@@ -77,7 +81,7 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
         held, test_rows = _test_columns(test, recipe, table, held, notes)
         test_groups = len(table) + test_rows
     features = [
-        _feature(column, train_rows, other, column.name in recipe.angles)
+        _feature(table, column, train_rows, other, column.name in recipe.angles)
         for column, other in zip(used, held, strict=False)
     ]
     names = {column.name for column in (*used, target)}
@@ -100,7 +104,7 @@ def prepare(source: object, recipe: DataRecipe, seed: int = 0, test: object = No
 
 
 def _read(source: object, recipe: DataRecipe, names: tuple[str, ...]) -> Table:
-    table = read_table(source, recipe, [*filter(None, [recipe.target]), *names])
+    table = read_table(source, recipe, [*filter(None, [recipe.target]), *names], recipe.target)
     if table.has_header or not names:
         return table
     if not len(table.names) == len(names) == len(set(names)):
@@ -129,15 +133,25 @@ def _usable_rows(
     if recipe.filters:
         notes.append(f"The filters dropped {counted(int((~kept).sum()), 'row')}.")
     target = next(column for column in columns if column.role == "target")
-    if len(summing := totals(table, target.name, np.where(kept, target.array, np.nan))):
-        kept[summing] = False
-        place = f"{table.place_name} {table.places[summing[0]]}"
-        beyond = f", and {counted(len(summing) - 1, 'row')} beyond it" if len(summing) > 1 else ""
-        notes.append(f"Skipped {place}, whose target sums the other rows{beyond}.")
+    _refuse_subtotals(table, target.name, np.where(kept, np.nan_to_num(target.array), 0))
     unknown = kept & np.isnan(target.array)
     if unknown.any():
         notes.append(f"Dropped {counted(int(unknown.sum()), 'row')} with no target.")
     return np.flatnonzero(kept & ~unknown)
+
+
+def _refuse_subtotals(table: Table, name: str, target: Matrix) -> None:
+    """Where sections have totals of their own, some could be missed. One such row may be chance."""
+    for rows in (np.arange(len(target)), np.arange(len(target))[::-1]):
+        first = first_sum(target[rows])
+        if first is None:
+            continue
+        rest = target[rows][first + 1 :]
+        if first_sum(rest) is not None:
+            raise InvalidInput(
+                f"{table.show(name, rows[first])} is the sum of its section, and the next one has "
+                "a sum too; delete the subtotals, or drop them with a filter"
+            )
 
 
 def _if_varied(column: Column, rows: Indices, among: str = "") -> Column:
@@ -248,7 +262,12 @@ def _test_columns(
     """A separate test table's columns, read in the roles of `columns`, and its usable rows."""
     table = _read(source, recipe, tuple(training.names)).in_units(_units(columns))
     table = table.beside({c.name: c.array for c in columns if c.role in ("number", "target")})
-    found = [roles.read(table, table.require(c.name), c.role, c.levels) for c in columns]
+    found = [
+        roles.read(
+            table, table.require(c.name), c.role, c.levels, c.values.other_units if c.values else ()
+        )
+        for c in columns
+    ]
     own = [*table.notes]
     rows = _usable_rows(table, found, None, recipe, own)
     if not len(rows):
@@ -259,19 +278,30 @@ def _test_columns(
     return found, rows
 
 
-def _feature(column: Column, rows: Indices, tested: Column, angle: bool) -> Feature:
-    assert column.values is not None
+def _feature(table: Table, column: Column, rows: Indices, tested: Column, angle: bool) -> Feature:
+    values = column.values
+    assert values is not None
     nullable = bool(np.isnan(column.array).any() or np.isnan(tested.array).any())
+    common: dict[str, Any] = {"name": column.name, "nullable": nullable}
     seen = column.array[rows]
     seen = seen[~np.isnan(seen)]
     if column.role == "category":
         levels = tuple(column.levels[at] for at in np.flatnonzero(np.bincount(seen.astype(int))))
-        return Category(name=column.name, nullable=nullable, levels=levels, markers=column.markers)
+        return Category(**common, levels=levels, markers=column.markers)
+    spelling: Any = values.spelling
     if column.role == "time":
-        utc = column.values.offsets is not None
-        return Time(name=column.name, nullable=nullable, parts=column.parts, utc=utc)
-    span = None if angle else (float(seen.min()), float(seen.max()))
-    return Number(name=column.name, nullable=nullable, seen=span, markers=column.values.markers)
+        return Time(**common, parts=column.parts, utc=values.offsets is not None, written=spelling)
+    words = [word for word in table.marker_words if not word.lstrip("-")[:1].isdigit()]
+    return Number(
+        **common,
+        seen=None if angle else (float(seen.min()), float(seen.max())),
+        markers=values.markers,
+        flag=bool(np.isin(seen, (0, 1)).all()),
+        decimal=spelling,
+        unit=values.unit,
+        other_units=values.other_units,
+        marker_words=tuple(words) if spelling and nullable else (),
+    )
 
 
 def _part(features: list[Feature], columns: list[Column], rows: Indices, groups: Indices) -> Part:
@@ -284,11 +314,10 @@ def _part(features: list[Feature], columns: list[Column], rows: Indices, groups:
 
 def _encode(feature: Feature, column: Column, rows: Indices) -> Matrix:
     assert column.values is not None
-    if isinstance(feature, Category):
+    if column.role == "category":
         codes = np.array([*map(feature.encode, column.levels), np.nan])
         return codes.take(np.nan_to_num(column.array[rows], nan=-1).astype(np.int64))
-    as_written = isinstance(feature, Time) and not feature.utc
-    return (column.values.array if as_written else column.array)[rows]
+    return (column.array if feature.may_assume else column.values.array)[rows]
 
 
 def _resolved(

@@ -1,26 +1,21 @@
-"""Simple models that the network has to beat, and the verdict on whether it does."""
+"""Simple models that the network has to beat."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import comb, inf
-from typing import Literal
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from threadpoolctl import threadpool_limits
 
-from mlpserve.base.formatting import figure
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Category
 from mlpserve.scoring.scores import scores
 from mlpserve_training.data.dataset import Dataset, GraphColumns, Part
 
 # Beyond either limit the baselines are fitted on a random sample, and say so.
 MAX_ROWS = 250_000
 MAX_CELLS = 5_000_000
-# Errors closer than this share are called level: one split cannot tell them apart.
-LEVEL = 0.02
 
 _POLYNOMIAL_COLUMNS = 4
 _POLYNOMIAL_DEGREE = 9
@@ -42,12 +37,6 @@ class Baseline:
     def rmse(self) -> float:
         rmse = self.scores["rmse"]
         return inf if rmse is None else rmse
-
-
-@dataclass(frozen=True)
-class Verdict:
-    outcome: Literal["wins", "level", "loses", "unknown"]
-    sentence: str
 
 
 def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> tuple[Baseline, ...]:
@@ -86,30 +75,6 @@ def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> t
     return tuple(found)
 
 
-def verdict(rmse: float | None, baselines: Sequence[Baseline], part: str = "test") -> Verdict:
-    """Compare the model's RMSE on `part` with that of the best baseline on the same rows."""
-    if rmse is None or not baselines:
-        return Verdict("unknown", "No rows were held out, so the error on new rows is unknown.")
-    best = min(baselines, key=lambda baseline: baseline.rmse)
-    mean = next(baseline for baseline in baselines if baseline.name == "mean")
-    theirs = best.rmse
-    against = f"{part} RMSE {figure(rmse)} against {figure(theirs)}"
-    if rmse >= mean.rmse * (1 - LEVEL) and rmse > 0:
-        sentence = (
-            f"The model is no better than always answering the mean: "
-            f"{part} RMSE {figure(rmse)} against {figure(mean.rmse)}."
-        )
-        return Verdict("loses", sentence)
-    if abs(rmse - theirs) <= LEVEL * theirs:
-        sentence = f"The model is level with the best baseline, {best.name}: {against}."
-        return Verdict("level", sentence)
-    if rmse > theirs:
-        return Verdict("loses", f"The model loses to the {best.name} baseline: {against}.")
-    gain = f"{min(1 - rmse / theirs, 0.99):.0%} lower"
-    sentence = f"The model beats every baseline: {against} for the best, {best.name} ({gain})."
-    return Verdict("wins", sentence)
-
-
 def sample(part: Part, rows: int, seed: int = 0) -> Part:
     """At most `rows` random rows, in their order."""
     if len(part) <= rows:
@@ -126,9 +91,7 @@ class _Design:
         self.is_category = [index in columns.categories for index in range(columns.count)]
         # For each category, a level's rank by frequency; the last entry is for unseen and missing.
         self._ranks = {
-            index: _ranks(inputs[:, index], len(feature.levels))
-            for index, (feature, _) in enumerate(dataset.schema.graph_columns)
-            if isinstance(feature, Category)
+            index: _ranks(inputs[:, index], levels) for index, levels in columns.levels.items()
         }
         missing = np.isnan(inputs)
         self._gaps = np.flatnonzero(missing.any(axis=0))

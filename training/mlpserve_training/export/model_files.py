@@ -9,9 +9,8 @@ import tf2onnx
 
 from mlpserve.bundles.bundle import GRAPH
 from mlpserve.errors import ModelFault, TrainingFailed
-from mlpserve.features.encoded import UNSEEN, Matrix
+from mlpserve.features.encoded import Matrix
 from mlpserve.features.examples import example_rows
-from mlpserve.features.kinds import Category, Number
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import Validator
 from mlpserve.inference.engine import Engine
@@ -96,15 +95,7 @@ def require_agreement(expected: Matrix, answers: Mapping[str, Matrix]) -> None:
 def edge_rows(schema: Schema) -> Matrix:
     """Encoded rows with values at and beyond each range's ends, nulls and unseen categories."""
     usual = Validator(schema).rows(example_rows(schema, 16)).matrix
-    edges: list[list[float]] = []
-    for feature in schema.features:
-        values = [np.nan] if feature.takes_null else []
-        if isinstance(feature, Category):
-            values += [UNSEEN, 0, len(feature.levels) - 1]
-        elif isinstance(feature, Number) and feature.seen:
-            low, high = feature.seen
-            values += [*np.clip([low, high, 2 * low - high, 2 * high - low], *feature.limits)]
-        edges.append(values)
+    edges = [[np.nan] * f.takes_null + f.edge_values() for f in schema.features]
     rows = [*usual]
     for index in range(0, len(edges), -(-len(edges) // _VARIED_FEATURES)):
         for value in edges[index]:

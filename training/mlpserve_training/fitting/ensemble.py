@@ -17,6 +17,7 @@ from mlpserve_training.fitting.loop import FitSettings, Loss, Progress, fit
 from mlpserve_training.fitting.missing_values import blanked_copies
 from mlpserve_training.fitting.optimisers import Optimiser
 from mlpserve_training.networks.encoding import Floats
+from mlpserve_training.networks.linear import fit_line
 from mlpserve_training.networks.members import Members, Signals
 from mlpserve_training.networks.outputs import TargetScale, answers, named
 from mlpserve_training.networks.sizing import Size, Style, size
@@ -61,6 +62,11 @@ def train_ensemble(
     by_style = np.concatenate(result.held_outputs).reshape(len(chosen.styles), len(held), 3)
     blend = _blend(by_style[..., 0], target[held])
     outputs = np.tensordot(blend, by_style, 1).astype(np.float32)
+    fold = np.repeat(np.arange(len(pairs)), [*map(len, held_rows)])
+    line = fit_line(members.curves.columns, inputs[: len(train)], target[: len(train)], held_rows)
+    straight = line.predict(inputs[held], fold) if line else outputs[:, 0]
+    linear = _linear_share(straight, outputs[:, 0], target[held])
+    outputs[:, 0] += linear * (straight - outputs[:, 0])
     shares = np.repeat(blend, len(pairs)) / len(pairs)
     serving = recipe.serving.model_copy(
         update={"bounds": _bounds(train.target, recipe.serving.bounds)}
@@ -68,15 +74,24 @@ def train_ensemble(
 
     graph_input = keras.Input((features.shape[1],), dtype="float64", name="features")
     head = PARTS if recipe.intervals else PARTS[:, :1]
-    scaled = members.rebuild(result.weights, shares, signals(graph_input), head)
+    ramps = members.curves.ramps_of(signals(graph_input))
+    kept = np.array([[1 - linear], [1], [1]], np.float32)
+    scaled = members.rebuild(result.weights, shares, ramps, kept * head)
+    if line and linear:
+        curves, intercept = line.curves()
+        curves[0] = curves[0] + intercept
+        scaled = scaled + members.curves.summed(ramps, curves, np.float32(linear) * head[0])
     if recipe.intervals:
         weights = [*map(tf.constant, result.weights)]
-        fold = np.repeat(np.arange(len(pairs)), [*map(len, held_rows)])
 
         def rerun(places: slice, changed: Matrix) -> Floats:
             found = np.asarray(members.forward(weights, signals(changed)[None], None))
             by_fold = np.tensordot(blend, found.reshape(len(blend), len(pairs), -1, 3), 1)
-            return np.asarray(by_fold[fold[places], np.arange(len(changed))], np.float32)
+            own = np.asarray(by_fold[fold[places], np.arange(len(changed))], np.float32)
+            if line and linear:
+                straight = line.predict(np.asarray(signals(changed)), fold[places])
+                own[:, 0] += linear * (straight - own[:, 0])
+            return own
 
         rows = Held(features[held], target[held], outputs, rerun)
         scaled = calibrated(graph_input, scaled, schema, rows, serving.coverage)
@@ -85,7 +100,7 @@ def train_ensemble(
     )
     guesses = np.asarray(answers(features[held], outputs[:, :1], scale, schema, serving))[:, 0]
     used = np.flatnonzero(shares)
-    mix = zip(chosen.styles, blend, strict=True)
+    mix = [*zip(chosen.styles, blend * (1 - linear), strict=True), ("linear", linear)]
     return Fitted(
         model,
         [(rows, own) for (rows, _), own in zip(pairs, held_rows, strict=True)],
@@ -95,6 +110,7 @@ def train_ensemble(
         members.describe(len(used)),
         {"Members": ", ".join(f"{share:.0%} {name}" for name, share in mix if share)},
         len(used),
+        serving.bounds,
     )
 
 
@@ -144,6 +160,13 @@ def _blend(guesses: Floats, target: Floats) -> Matrix:
             blends.append(share * alone[one] + (1 - share) * alone[other])
     best: Matrix = min(blends, key=lambda shares: float(np.square(shares @ errors).sum()))
     return best
+
+
+def _linear_share(line: Matrix | Floats, networks: Floats, target: Floats) -> float:
+    """The line's best share of the answer. Near either end, chance could explain the rest."""
+    apart = line - networks
+    share = float(apart @ (target - networks) / (apart @ apart or 1))
+    return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else share
 
 
 def _bounds(target: Matrix, declared: Limits) -> Limits:

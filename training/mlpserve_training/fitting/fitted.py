@@ -11,6 +11,7 @@ from mlpserve.features.encoded import Matrix
 from mlpserve_training.data.split import Fold
 from mlpserve_training.fitting.loop import Fit
 from mlpserve_training.networks.summary import LayerSummary
+from mlpserve_training.recipe.sections import Limits
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Fitted:
     layers: Sequence[LayerSummary]
     facts: dict[str, str] = field(default_factory=dict)
     members: int = 1
+    bounds: Limits = field(default_factory=Limits)  # on the answers, declared or inferred
 
     @property
     def curves(self) -> dict[str, list[float]]:

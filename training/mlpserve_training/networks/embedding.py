@@ -33,6 +33,11 @@ class Shapes:
     shapes: Matrix  # [knots, shapes]; a curve adds a learned amount of each
     waves: bool  # whether later shapes are finer
 
+    @property
+    def linear(self) -> Matrix:
+        """`[knots, terms]`: the column's terms in a linear model."""
+        return self.knots[:, None] if self.waves else self.shapes
+
 
 def number_shapes(column: int, values: Matrix, pieces: int) -> Shapes:
     """For robustly scaled `values`: curves start as the value and its rank, and add waves."""
@@ -87,6 +92,7 @@ class Curves:
     """
 
     def __init__(self, columns: Sequence[Shapes], each: int) -> None:
+        self.columns = columns
         self._sources = [column.column for column in columns]
         ramps = max(len(column.knots) for column in columns)
         shapes = max(column.shapes.shape[1] for column in columns)
@@ -116,11 +122,22 @@ class Curves:
         flat = tf.reshape(rises @ ramps, [amounts.shape[0], self.width, -1])
         return tf.transpose(flat, [0, 2, 1])
 
-    def rebuild(self, gates: Floats, amounts: Floats, inputs: Any) -> Any:
-        """As Keras layers, where all members share the ramps: to `[1, members, rows, width]`."""
+    def ramps_of(self, inputs: Any) -> Any:
+        """As Keras layers: `[1, columns, rows, ramps]`, which all members share."""
+        shape = (1, len(self._sources), -1, 1)
+        values = ops.reshape(ops.transpose(take(inputs, self._sources)), shape)
+        return ops.clip(ops.subtract(ops.multiply(values, self._slope), self._low), 0.0, 1.0)
+
+    def summed(self, ramps: Any, curves: Sequence[Matrix], head: Floats) -> Any:
+        """`[rows, outputs]`: the sum of a curve for each column, given at its knots, by `head`."""
+        rises = np.zeros((len(curves), self._low.shape[-1], 1), np.float32)
+        for own, curve in zip(rises, curves, strict=True):
+            own[: len(curve), 0] = np.diff(curve, prepend=0)
+        return ops.sum(side_by_side(ramps, rises * head, "line"), axis=(0, 1))
+
+    def rebuild(self, gates: Floats, amounts: Floats, ramps: Any) -> Any:
+        """As Keras layers, from `ramps_of` to `[1, members, rows, width]`."""
         members, columns, each, _ = amounts.shape
-        values = ops.reshape(ops.transpose(take(inputs, self._sources)), (1, columns, -1, 1))
-        ramps = ops.clip(ops.subtract(ops.multiply(values, self._slope), self._low), 0.0, 1.0)
         rises = (gates * self._start + amounts @ self._rises).transpose(1, 3, 0, 2)
         curves = side_by_side(ramps, rises.reshape(columns, -1, members * each), "curves")
         apart = ops.transpose(ops.reshape(curves, (columns, -1, members, each)), (2, 1, 0, 3))

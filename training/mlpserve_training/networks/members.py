@@ -27,6 +27,7 @@ _CURVE_DECAY = 0.05
 # A gate closes unless its gradient holds it open, which removes columns that are only noise.
 _GATE_RATE = 4.0
 _GATE_THRESHOLD = 0.08
+_LEVEL_START = 0.05
 _LEVEL_RATE = 2.0
 _LEVEL_THRESHOLD = 0.25  # times that of a wave
 _LEAST_LEVELS_AT_ONCE = 12
@@ -76,6 +77,11 @@ class Members:
         settings = np.array([[s.decay, s.curve_rate, s.falloff, s.threshold] for s in styles])
         decay, rate, falloff, threshold = settings.astype(np.float32).T[..., None, None, None]
         by_wave = rate * np.arange(1, curves.size[-1] + 1) ** -falloff
+        # A level's embedding starts at random. From zero, a table of categories alone would give
+        # every unit a sum of zero, and so no gradient.
+        levels = np.random.default_rng([seed, 1]).normal(
+            0, _LEVEL_START, (len(styles), *curves.size)
+        )
         self.weights = [
             Weight(
                 np.ones((len(styles), *curves.size[:2], 1), np.float32),
@@ -84,7 +90,7 @@ class Members:
                 threshold=np.full_like(threshold, _GATE_THRESHOLD),
             ),
             Weight(
-                np.zeros((len(styles), *curves.size), np.float32),
+                (~curves.waves * levels).astype(np.float32),
                 np.where(curves.waves, by_wave, _LEVEL_RATE).astype(np.float32),
                 _CURVE_DECAY,
                 threshold=threshold
@@ -142,14 +148,14 @@ class Members:
             biases[at + 1] -= always_on @ kernels[at + 1]
         return moved
 
-    def rebuild(self, weights: Sequence[Floats], shares: Matrix, signals: Any, head: Floats) -> Any:
+    def rebuild(self, weights: Sequence[Floats], shares: Matrix, ramps: Any, head: Floats) -> Any:
         """The members' outputs, added up in `shares` and multiplied by `head`, as Keras layers.
 
         As `relu(x + b) = max(x, -b) + b`, each bias is passed on to the next layer, and a layer of
         all members is two nodes.
         """
         gates, amounts, *layers = (weight[shares > 0] for weight in weights)
-        values = self.curves.rebuild(gates, amounts, signals)
+        values = self.curves.rebuild(gates, amounts, ramps)
         last = shares[shares > 0, None, None].astype(np.float32) * head
         kernels, biases = [*layers[:-2:2], layers[-2] @ last], [*layers[1:-2:2], layers[-1] @ last]
         owed = np.zeros((len(amounts), 1, self.curves.width), np.float32)

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Category
 from mlpserve.features.schema import Schema
 from mlpserve.prediction import OUTPUTS
 from mlpserve_training.backend import keras
@@ -91,7 +90,7 @@ def _tests(features: Any, schema: Schema, condition: Condition) -> list[Any]:
     feature, column = schema.graph_columns[index][0], take(features, [index])
 
     def constant(value: Any) -> Matrix:
-        return _exact(feature.encode(value) if isinstance(feature, Category) else value)
+        return _exact(value if feature.numeric else feature.encode(value))
 
     tests = [
         compare(column, constant(value))

@@ -1,7 +1,7 @@
 """Laying a command's options over a recipe. Whatever an option contradicts gives way to it."""
 
-from collections.abc import Mapping
-from os import PathLike
+from collections.abc import Iterable, Mapping
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,9 @@ def gather_keys(recipe: RecipeSource, options: Mapping[str, Any]) -> tuple[dict[
     else:
         keys, origin = read_keys(Path(recipe)), str(recipe)
     given = {key: value for key, value in options.items() if value is not None}
+    if not isinstance(calendar := given.get("calendar", {}), Mapping):
+        given["calendar"] = dict.fromkeys(_listed(calendar), ())
+    given |= {key: fspath(path) for key, path in given.items() if isinstance(path, PathLike)}
     keys |= {key: given.pop(key) for key in _TOP_OPTIONS if key in given}
     data = keys.get("data", {})
     if isinstance(data, Mapping):
@@ -92,4 +95,8 @@ def _spellings(names: Any) -> set[str]:
 
 
 def _listed(value: Any) -> list[Any]:
-    return [*value] if isinstance(value, list | tuple | set) else [value]
+    return (
+        [*value]
+        if isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+        else [value]
+    )

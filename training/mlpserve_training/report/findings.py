@@ -7,6 +7,7 @@ from typing import Literal
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation.baselines import Baseline
+from mlpserve_training.evaluation.verdict import Verdict
 from mlpserve_training.networks.summary import LayerSummary
 
 # The test rows come from a kind of split, from the recipe's list, or from a separate table.
@@ -32,3 +33,4 @@ class Findings:
     cautions: Sequence[str] = ()  # The dataset's own cautions are shown as well.
     coverage: float | None = None  # The intervals' nominal coverage, such as 0.9.
     facts: Mapping[str, str] = field(default_factory=dict)  # For example, {"Seed": "0"}.
+    verdict: Verdict | None = None  # by default, from the scores alone

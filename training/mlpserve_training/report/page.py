@@ -8,8 +8,8 @@ from mlpserve.charts.page import render_page
 from mlpserve.scoring.scores import LABELS
 from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation import measures
-from mlpserve_training.evaluation.baselines import verdict
 from mlpserve_training.evaluation.measures import Answers
+from mlpserve_training.evaluation.verdict import verdict
 from mlpserve_training.report import intervals, plots
 from mlpserve_training.report.findings import Findings, TestOrigin
 
@@ -32,7 +32,7 @@ def write_report(path: Path, findings: Findings) -> None:
     rmse = findings.scores[held_out]["rmse"] if held_out else None
     rises = measures.importance(answers, dataset, findings.predict)
     ranked = np.argsort(-rises, kind="stable")[:_RANKED_FEATURES]
-    judged = verdict(rmse, findings.baselines, held_out or "")
+    judged = findings.verdict or verdict(rmse, findings.baselines, held_out or "")
     coverage = intervals.summarise(findings, answers, origin)
     caution = coverage.caution if coverage else None
     # The verdict comes first on the page, and no notice is shown twice.

@@ -30,18 +30,21 @@ def command(
         str | None,
         typer.Option("--target", metavar="COL", help="The true values; by default as in training."),
     ] = None,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     device: DeviceOption = "auto",
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Leave out and count bad rows instead of stopping.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Score a model on a table that holds the true values."""
     from mlpserve.scoring.evaluation import evaluate
     from mlpserve.scoring.scorer import load_for_files
 
-    bundle = resolve(model, models)
+    bundle = resolve(model, store)
     predictor = load_for_files(bundle, device)
     with row_progress() as progress:
-        found = evaluate(predictor, table, ReadOptions(**reading), target, progress)
+        found = evaluate(predictor, table, ReadOptions(**reading), target, progress, keep_going)
     tally = found.tally
     sum_up(tally)
     if json:
@@ -51,6 +54,7 @@ def command(
                 "version": bundle.version,
                 "target": found.target,
                 "rows": tally.rows,
+                "failed": tally.failed,
                 "metrics": found.scores,
                 "coverage": found.coverage,
             }

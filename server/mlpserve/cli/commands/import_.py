@@ -39,13 +39,13 @@ def command(
     output: Annotated[
         str | None, typer.Option(metavar="NAME", help="The output to serve, if it has several.")
     ] = None,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     promote: PromoteOption = False,
     json: JsonOption = False,
 ) -> None:
     """Check a regressor that was trained elsewhere, and publish it as a bundle."""
     from mlpserve.bundles import rollout
-    from mlpserve.bundles.store import Store, check_name
+    from mlpserve.bundles.store import check_name
     from mlpserve.cli.display import bundle_json, bundle_text
     from mlpserve.tables import ReadOptions, read_table
     from mlpserve_training.importing.pipeline import publish
@@ -54,7 +54,6 @@ def command(
     require_table(reading, table)
     names = None if features is None else _split(features)
     rows = None if table is None else read_table(table, ReadOptions(**reading))
-    store = Store(models)
     imported = publish(
         _read(file, output), store, name, features=names, table=rows, target=target, output=output
     )

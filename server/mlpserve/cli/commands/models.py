@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mlpserve.cli.display.terminal import print_json, say
-from mlpserve.cli.options.arguments import DEFAULT_MODELS, JsonOption, ModelArgument, ModelsOption
+from mlpserve.cli.options.arguments import (
+    DEFAULT_MODELS,
+    JsonOption,
+    ModelArgument,
+    ModelsOption,
+    StrictCommand,
+)
 from mlpserve.errors import InvalidInput, ModelNotFound
 
 if TYPE_CHECKING:
@@ -25,16 +31,14 @@ ForceOption = Annotated[
 ]
 
 
-@command.command("list")
-def list_models(models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False) -> None:
+@command.command("list", cls=StrictCommand)
+def list_models(store: ModelsOption = DEFAULT_MODELS, json: JsonOption = False) -> None:
     """List every version, with its state and scores."""
     from mlpserve.bundles.inventory import listing
-    from mlpserve.bundles.store import Store
     from mlpserve.cli.display import bundle_json, bundle_text
 
-    if not models.is_dir():
-        raise ModelNotFound(f"there is no folder {models}; --models names the models folder")
-    store = Store(models)
+    if not store.root.is_dir():
+        raise ModelNotFound(f"there is no folder {store.root}; --models names the models folder")
     listings = [listing(store, name) for name in store.names()]
     if json:
         print_json({"models": [bundle_json.of_listing(found) for found in listings]})
@@ -42,16 +46,15 @@ def list_models(models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False)
         bundle_text.print_listings(store, listings)
 
 
-@command.command()
+@command.command(cls=StrictCommand)
 def show(
-    model: ModelArgument, models: ModelsOption = DEFAULT_MODELS, json: JsonOption = False
+    model: ModelArgument, store: ModelsOption = DEFAULT_MODELS, json: JsonOption = False
 ) -> None:
     """Describe one version: its state, features, scores and origin."""
-    from mlpserve.bundles.store import Store
     from mlpserve.cli.display import bundle_json, bundle_text
     from mlpserve.inference.predictor import Predictor
 
-    bundle, note = Store(models).resolve(model)
+    bundle, note = store.resolve(model)
     Predictor(bundle)  # raises, with the reason, if a server would refuse it
     if note:
         say(note, stderr=True)
@@ -61,53 +64,50 @@ def show(
         bundle_text.print_bundle(bundle)
 
 
-@command.command()
+@command.command(cls=StrictCommand)
 def promote(
     name: NameArgument,
     version: VersionArgument = None,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     force: ForceOption = False,
     json: JsonOption = False,
 ) -> None:
     """Make a version live, and end any canary."""
     from mlpserve.bundles import rollout
-    from mlpserve.bundles.store import Store
 
     name, version = _chosen(name, version)
-    _tell(name, rollout.promote(Store(models), name, version, force=force), json)
+    _tell(name, rollout.promote(store, name, version, force=force), json)
 
 
-@command.command()
+@command.command(cls=StrictCommand)
 def rollback(
     name: NameArgument,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     force: ForceOption = False,
     json: JsonOption = False,
 ) -> None:
     """End the canary or, if there is none, return to the version that was live before."""
     from mlpserve.bundles import rollout
-    from mlpserve.bundles.store import Store
 
-    _tell(name, rollout.rollback(Store(models), name, force=force), json)
+    _tell(name, rollout.rollback(store, name, force=force), json)
 
 
-@command.command()
+@command.command(cls=StrictCommand)
 def canary(
     name: NameArgument,
     version: VersionArgument = None,
     share: Annotated[
         float, typer.Option(help="Its share of the requests: above 0 and below 1, such as 0.1.")
     ] = 0.1,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     force: ForceOption = False,
     json: JsonOption = False,
 ) -> None:
     """Send a share of the requests that name no version to this one."""
     from mlpserve.bundles import rollout
-    from mlpserve.bundles.store import Store
 
     name, version = _chosen(name, version)
-    _tell(name, rollout.canary(Store(models), name, version, share, force=force), json)
+    _tell(name, rollout.canary(store, name, version, share, force=force), json)
 
 
 def _chosen(name: str, version: int | None) -> tuple[str, int]:

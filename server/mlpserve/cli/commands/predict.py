@@ -39,7 +39,7 @@ def command(
             help="A .csv, .tsv, .jsonl or .parquet file. By default, CSV on standard output.",
         ),
     ] = None,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     device: DeviceOption = "auto",
     keep_going: Annotated[
         bool,
@@ -57,7 +57,7 @@ def command(
     from mlpserve.scoring.files import predict_files
 
     check_request(device)
-    bundle = resolve(model, models)
+    bundle = resolve(model, store)
     with ExitStack() as stack:
         runner = None
         if ray is not None:

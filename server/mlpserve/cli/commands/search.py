@@ -35,7 +35,7 @@ def command(
         str | None,
         typer.Option("--ray", metavar="ADDRESS", help="Train on this running Ray cluster."),
     ] = None,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     promote: PromoteOption = False,
     json: JsonOption = False,
     options: dict[str, Any],
@@ -49,13 +49,12 @@ def command(
         extras.require("ray")
     if promote and publish == "none":
         raise InvalidInput("--promote needs a version, but --publish none makes none")
-    from mlpserve.bundles.store import Store
     from mlpserve.cli.display import training_screen as screen
     from mlpserve_training.search.plan import plan_search
     from mlpserve_training.search.running import Run
 
-    search, store = plan_search(table, recipe, samples, **options), Store(models)
-    run, trained = Run(search, models / search.job.name), None
+    search = plan_search(table, recipe, samples, **options)
+    run, trained = Run(search, store.root / search.job.name), None
     with screen.aside(json):
         screen.print_plan(search.job)
         board = _finish(run, ray)

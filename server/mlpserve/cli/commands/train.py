@@ -20,18 +20,17 @@ def command(
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help=help_for("time_limit"))
     ] = None,
-    models: ModelsOption = DEFAULT_MODELS,
+    store: ModelsOption = DEFAULT_MODELS,
     promote: PromoteOption = False,
     json: JsonOption = False,
     options: dict[str, Any],
 ) -> None:
     """Train a model on a table, and publish it as a new version."""
     extras.require("train")
-    from mlpserve.bundles.store import Store
     from mlpserve.cli.display import training_screen as screen
     from mlpserve_training.job import plan
 
-    job, store = plan(table, recipe, preset=preset, time_limit=time_limit, **options), Store(models)
+    job = plan(table, recipe, preset=preset, time_limit=time_limit, **options)
     with screen.aside(json):
         screen.print_plan(job)
         trained = screen.fit(job, store, promote)

@@ -10,7 +10,7 @@ from mlpserve.bundles.store import Live
 def of_live(name: str, live: Live | None) -> dict[str, Any]:
     return {
         "name": name,
-        "live": live and str(live.version),
+        "live": str(live.version) if live and live.version else None,
         "canary": {"version": str(live.canary.version), "share": live.canary.share}
         if live and live.canary
         else None,
@@ -41,6 +41,7 @@ def of_bundle(bundle: Bundle) -> dict[str, Any]:
         "target": manifest.model_schema.target,
         "features": [feature.model_dump() for feature in manifest.model_schema.features],
         "outputs": manifest.outputs,
+        "bounds": [bound.model_dump() for bound in manifest.bounds],
         "metrics": manifest.metrics,
         "provenance": manifest.provenance,
         "files": sorted(manifest.checksums),

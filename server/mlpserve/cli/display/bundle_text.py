@@ -8,24 +8,23 @@ from mlpserve.base.formatting import figure
 from mlpserve.bundles import inventory, rollout
 from mlpserve.bundles.bundle import REPORT, Bundle
 from mlpserve.bundles.inventory import ModelState, VersionState
-from mlpserve.bundles.manifest import Manifest
+from mlpserve.bundles.manifest import Bound, Manifest
 from mlpserve.bundles.store import Store
 from mlpserve.cli.display.terminal import print_table, say
 from mlpserve.cli.options.arguments import DEFAULT_MODELS
 from mlpserve.errors import quote
-from mlpserve.features.kinds import Category, Feature, Time
+from mlpserve.features.kinds import Feature
 from mlpserve.scoring.scores import LABELS
 
 # The rows that a score can come from, the most telling first. "table" is an import's.
 PARTS = ("test", "validation", "table", "train")
 
 _SCORES = {key: LABELS[key] for key in ("rmse", "mae", "r2")}
-_LEVELS = 5
 _SHOWN_OBSTACLES = 3
 
 
 def models_option(store: Store) -> str:
-    return "" if store.root == DEFAULT_MODELS else f" --models {shlex.quote(str(store.root))}"
+    return "" if store.root == DEFAULT_MODELS.root else f" --models {shlex.quote(str(store.root))}"
 
 
 def promotion(store: Store, name: str, version: int | str, obstacles: Sequence[str]) -> list[str]:
@@ -54,6 +53,14 @@ def print_coverage(metrics: Mapping[str, Any]) -> None:
         )
 
 
+def print_bounds(bounds: Sequence[Bound]) -> None:
+    if sides := [f"{'least' if b.side == 'lowest' else 'most'} {figure(b.value)}" for b in bounds]:
+        say(
+            f"Answers are at {' and at '.join(sides)}, as inferred from the target; a recipe's "
+            "serving.bounds changes that."
+        )
+
+
 def print_listings(store: Store, listings: Sequence[ModelState]) -> None:
     if not listings:
         say(f"There are no models in {store.root}. `mlpserve train` makes one.")
@@ -68,6 +75,11 @@ def print_listings(store: Store, listings: Sequence[ModelState]) -> None:
         for entry in listing.entries:
             if entry.fault:
                 say(f"{listing.name}:{entry.version} is broken: {entry.fault}")
+        if len({_test_rows(entry.manifest) for entry in listing.entries if entry.manifest}) > 1:
+            say(
+                f"The versions of {listing.name} were scored on different rows, so their scores "
+                "cannot be compared. `mlpserve evaluate` scores each on the same table."
+            )
         newest = listing.entries[-1]
         if newest.manifest and newest.role == "waiting" and not listing.fault:
             obstacles = rollout.obstacles(store, listing.name, newest.manifest)
@@ -81,7 +93,7 @@ def print_bundle(bundle: Bundle) -> None:
     target = f" of {quote(schema.target)}" if schema.target else ""
     say(f"Returns a prediction{target}{', with an interval' if manifest.intervals else ''}.")
     say("")
-    rows = [(f.name, f.kind, _values(f), _absence(f)) for f in schema.features]
+    rows = [(f.name, f.kind, f.describe(), _absence(f)) for f in schema.features]
     print_table(("feature", "kind", "values", "missing"), rows)
     metrics = manifest.metrics
     scored = {part: metrics[part] for part in PARTS if part in metrics}
@@ -90,6 +102,7 @@ def print_bundle(bundle: Bundle) -> None:
         say("")
         print_scores("scores", scored)
     print_coverage(metrics)
+    print_bounds(manifest.bounds)
     say("")
     for key, value in manifest.provenance.items():
         if isinstance(value, str | int | float):
@@ -115,21 +128,17 @@ def _summary(manifest: Manifest | None) -> tuple[str, ...]:
     return (created, part, *_figures(manifest.metrics[part])) if part else (created,)
 
 
+def _test_rows(manifest: Manifest) -> object:
+    """Equal for versions that were scored on the same rows."""
+    part = next((part for part in PARTS if part in manifest.metrics), None)
+    scores = manifest.metrics.get(part or "", {})
+    # Only the rows' targets decide their variance.
+    variance = scores["mse"] / (1 - scores["r2"]) if scores.get("r2") not in (None, 1) else 0
+    return part, manifest.provenance.get("test_rows"), f"{variance:.6g}"
+
+
 def _figures(scores: Mapping[str, float | None]) -> list[str]:
     return [figure(scores.get(key)) for key in _SCORES]
-
-
-def _values(feature: Feature) -> str:
-    if isinstance(feature, Time):
-        return f"ISO 8601; uses {', '.join(feature.parts)}"
-    if isinstance(feature, Category):
-        more = len(feature.levels) - _LEVELS
-        levels = ", ".join(map(quote, feature.levels[:_LEVELS]))
-        return f"{levels} and {more:,} more" if more > 0 else levels
-    found = [f"seen {' to '.join(map(quote, feature.seen))}"] if feature.seen else []
-    limits = {"at least": feature.minimum, "at most": feature.maximum}
-    found += [f"{side} {quote(limit)}" for side, limit in limits.items() if limit is not None]
-    return "; ".join(found) or "any"
 
 
 def _absence(feature: Feature) -> str:

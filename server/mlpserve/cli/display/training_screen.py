@@ -68,6 +68,7 @@ def fit(job: TrainingJob, store: Store, promote: bool) -> Trained:
     if trained.verdict not in trained.cautions:
         say(trained.verdict)
     bundle_text.print_coverage(metrics)
+    bundle_text.print_bounds(trained.bounds)
     say(*(f"Caution: {caution}" for caution in trained.cautions))
     say(f"Report: {trained.path / REPORT}")
     return trained
@@ -78,6 +79,9 @@ def print_next_step(trained: Trained, store: Store, promote: bool = False) -> No
     if trained.live:
         serve = f"mlpserve serve{bundle_text.models_option(store)}"
         say(f"{published}, which is live. To serve it: {serve}")
+    elif trained.useless and not promote:
+        say(f"{published}, which is not live, since it is no better than the mean.")
+        say(*bundle_text.promotion(store, trained.name, trained.version, trained.breaks))
     else:
         say(f"{published}, {'but did not promote it' if promote else 'which is not live'}.")
         say(*bundle_text.promotion(store, trained.name, trained.version, trained.breaks))
@@ -85,7 +89,10 @@ def print_next_step(trained: Trained, store: Store, promote: bool = False) -> No
 
 def record(trained: Trained) -> dict[str, Any]:
     features = [{"name": feature.name, "kind": feature.kind} for feature in trained.features]
-    return vars(trained) | {"features": features}
+    return vars(trained) | {
+        "features": features,
+        "bounds": [b.model_dump() for b in trained.bounds],
+    }
 
 
 def _lines(decisions: Sequence[Decision]) -> list[tuple[str, ...]]:

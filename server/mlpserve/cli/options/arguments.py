@@ -1,25 +1,48 @@
 """Options that the subcommands share, and the means to make options from declared fields."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-DEFAULT_MODELS = Path("models")
+from mlpserve.bundles.store import Store
+from mlpserve.errors import InvalidInput
+
+DEFAULT_MODELS = Store(Path("models"))
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="NAME, NAME:VERSION or a bundle's path.")
 ]
 ModelsOption = Annotated[
-    Path,
-    typer.Option("--models", metavar="DIR", envvar="MLPSERVE_MODELS", help="The models folder."),
+    Store,
+    typer.Option(
+        "--models",
+        metavar="DIR",
+        envvar="MLPSERVE_MODELS",
+        parser=lambda given: given if isinstance(given, Store) else Store(Path(given)),
+        help="The models folder.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 PromoteOption = Annotated[bool, typer.Option("--promote", help="Make the new version live.")]
 
 Command = Callable[..., None]
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a single-valued option that is given twice, where Typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args([*args])[2])
+        for option, count in given.items():
+            plain_flag = getattr(option, "is_flag", False) and not option.secondary_opts
+            if count > 1 and not (option.multiple or plain_flag):
+                raise InvalidInput(f"{option.opts[0]} takes one value, but is given {count} times")
+        return super().parse_args(ctx, args)
 
 
 def flag(name: str) -> str:

@@ -49,7 +49,6 @@ def prepares_table(command: Command) -> Command:
     @functools.wraps(command)
     def with_options(reading: dict[str, Any], **arguments: Any) -> None:
         given = {key: arguments.pop(key) for key in _OPTIONS}
-        given["calendar"] = dict.fromkeys(given["calendar"] or (), ()) or None
         options = {key: value for key, value in given.items() if value is not None and value != []}
         command(**arguments, options=options | reading)
 

@@ -23,8 +23,8 @@ DeviceOption = Annotated[
 ]
 
 
-def resolve(model: str, models: Path) -> Bundle:
-    bundle, note = Store(models).resolve(model)
+def resolve(model: str, store: Store) -> Bundle:
+    bundle, note = store.resolve(model)
     if note:
         say(note, stderr=True)
     return bundle

@@ -1,15 +1,23 @@
-"""A category."""
+"""A category. It is encoded as its level's index, or as `UNSEEN`."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from mlpserve.errors import quote
-from mlpserve.features.encoded import UNSEEN
+from mlpserve.features.encoded import UNSEEN, Column, Matrix
 from mlpserve.features.kinds.base import BaseFeature
+from mlpserve.features.spelling import words
+
+if TYPE_CHECKING:
+    from mlpserve.tables.table import Table, Values
+
+_LISTED_LEVELS = 5
 
 
 class Category(BaseFeature):
@@ -17,10 +25,36 @@ class Category(BaseFeature):
     levels: tuple[str, ...] = Field(min_length=1)
     markers: tuple[str, ...] = ()  # that stood for missing in training, such as ?
 
+    @property
+    def all_markers(self) -> tuple[float | str, ...]:
+        return self.markers
+
     @cached_property
     def coded(self) -> bool:
         """Whether every level is a number, in which case callers may send numbers."""
         return all(_as_number(level) is not None for level in self.levels)
+
+    def encode(self, value: object) -> float:
+        if isinstance(value, str):
+            index = self._exact.get(value)
+            if index is None:
+                text = words.trimmed(value)
+                index = self._exact.get(text, self._loose.get(self._fold(text)))
+            return self._by_truth.get(words.truth(value), UNSEEN) if index is None else index
+        if isinstance(value, bool | np.bool_):
+            if not self._by_truth:
+                raise ValueError(f"{quote(bool(value))} is not one of its categories")
+            return self._by_truth.get(bool(value), UNSEEN)
+        text = _spelt(value)
+        if self.coded and isinstance(value, int | float | np.number):
+            if _as_number(text) is None:
+                raise ValueError(f"{quote(value)} is not a finite number")
+        elif text not in self._exact and words.truth(text) not in self._by_truth:
+            raise ValueError(f"{quote(value)} is not text, such as {quote(self.levels[0])}")
+        return self.encode(text)
+
+    def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
+        return table.read_levels(name, keep=self._exact), None
 
     @cached_property
     def _exact(self) -> dict[str, float]:
@@ -30,31 +64,62 @@ class Category(BaseFeature):
     def _loose(self) -> dict[str | float, float]:
         spellings = Counter(map(self._fold, self.levels))
         folded = ((self._fold(level), index) for level, index in self._exact.items())
-        missing = dict.fromkeys(map(self._fold, self.markers), np.nan)
+        missing = dict.fromkeys(map(self._fold, self.markers), math.nan)
         return missing | {key: index for key, index in folded if spellings[key] == 1}
 
     def _fold(self, text: str) -> str | float:
         number = _as_number(text) if self.coded else None
-        return caseless(text) if number is None else number
+        return words.caseless(text) if number is None else number
 
-    def encode(self, value: object) -> float:
-        """The level's index, `UNSEEN`, or NaN for a marker. A wrong type raises ValueError."""
-        if isinstance(value, str):
-            index = self._exact.get(value)
-            if index is not None:
-                return index
-            text = value.strip()
-        elif isinstance(value, bool | np.bool_):
-            if self._loose.keys().isdisjoint(("true", "false")):
-                raise ValueError(f"{quote(bool(value))} is not one of its categories")
-            text = str(value)
-        elif self.coded and isinstance(value, int | float | np.number):
-            if _as_number(str(value)) is None:
-                raise ValueError(f"{quote(value)} is not a finite number")
-            text = str(value)
-        elif (text := _spelt(value)) not in self._exact:
-            raise ValueError(f"{quote(value)} is not text, such as {quote(self.levels[0])}")
-        return self._exact.get(text, self._loose.get(self._fold(text), UNSEEN))
+    @cached_property
+    def _by_truth(self) -> dict[bool | None, float]:
+        """The levels that true and false stand for. Among many levels, 1 and Y are mere codes."""
+        levels = {words.caseless(level): index for level, index in self._exact.items()}
+        truths = {words.truth(level): index for level, index in levels.items()}
+        if None not in truths and len(truths) == len(levels) and {*levels} != {"f"}:
+            return truths
+        pairs = (pair for pair in words.TRUTH_WORDS if levels.keys() >= {*pair})
+        return {not at: levels[word] for at, word in enumerate(next(pairs, ()))}
+
+    @property
+    def usual(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    def narrowings(self, new: Self) -> list[str]:
+        return super().narrowings(new) + ["no longer takes numbers"] * (self.coded > new.coded)
+
+    def warning(self, value: object) -> str:
+        return f"{quote(value)} was not seen in training"
+
+    @property
+    def warning_summary(self) -> str:
+        return "that was not seen in training"
+
+    def describe(self) -> str:
+        more = len(self.levels) - _LISTED_LEVELS
+        levels = ", ".join(map(quote, self.levels[:_LISTED_LEVELS]))
+        return f"{levels} and {more:,} more" if more > 0 else levels
+
+    def json_schema(self) -> dict[str, Any]:
+        truths = bool(self._by_truth)
+        return {
+            "type": ["string", *["number"] * (self.coded or truths), *["boolean"] * truths],
+            "examples": self.levels,
+            "description": "A category. One that is not among the examples draws a warning.",
+        }
+
+    def example(self, share: float) -> str:
+        return self.levels[int(share * len(self.levels))]
+
+    def typical(self, edges: Sequence[float], counts: Sequence[int]) -> str:
+        return self.levels[int(np.argmax(counts[1:-1]))]
+
+    def edge_values(self) -> list[float]:
+        return [UNSEEN, 0, len(self.levels) - 1]
+
+    def histogram_edges(self, values: Matrix) -> Matrix:
+        """One bin for unseen categories, and one for each level."""
+        return np.arange(-0.5, len(self.levels) - 1, dtype=np.float64)
 
 
 def _spelt(value: object) -> str:
@@ -64,13 +129,9 @@ def _spelt(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def caseless(text: str) -> str:
-    return " ".join(text.split()).casefold()
-
-
 def _as_number(text: str) -> float | None:
     try:
         number = float(text)
     except ValueError:
         return None
-    return number if abs(number) < float("inf") else None
+    return number if abs(number) < math.inf else None

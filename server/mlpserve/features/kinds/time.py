@@ -1,22 +1,29 @@
-"""A date or a time."""
+"""A date or a time. It is encoded as seconds since 1970, and the graph takes its calendar parts."""
 
-from datetime import UTC, date, datetime
-from typing import Literal
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
+from pydantic_core import core_schema
 
 from mlpserve.errors import quote
-from mlpserve.features.encoded import Matrix
+from mlpserve.features.encoded import Column, Matrix
 from mlpserve.features.kinds.base import BaseFeature
+from mlpserve.features.spelling import dates, words
+
+if TYPE_CHECKING:
+    from mlpserve.tables.table import Table, Values
 
 CalendarPart = Literal["hour", "weekday", "month", "day_of_year"]
-
 # Each part counts from 0 (midnight, Monday, January, 1 January) and wraps at its period.
-PERIODS: dict[CalendarPart, float] = {"hour": 24, "weekday": 7, "month": 12, "day_of_year": 366}
+PERIODS: dict[str, float] = {"hour": 24, "weekday": 7, "month": 12, "day_of_year": 366}
 
 _EPOCH = datetime(1970, 1, 1)
-_DAY = 86_400
 
 
 class Time(BaseFeature):
@@ -25,30 +32,107 @@ class Time(BaseFeature):
     # True if training's times had UTC offsets: times are converted to UTC, and one with no offset
     # is taken as UTC. Otherwise the clock time counts as written, whatever its offset.
     utc: bool = False
+    # Set if training's dates were not ISO 8601. Callers may then send them as they were written.
+    written: dates.DateSpelling | None = None
 
     def encode(self, value: object) -> float:
-        """Seconds since 1970. Raises ValueError for anything but a date or ISO 8601 text."""
+        seconds, offset = self._clock_and_offset(value)
+        return seconds - offset if self.utc and offset else seconds
+
+    def encode_array(self, values: NDArray[Any]) -> NDArray[Any] | None:
+        if values.dtype.kind != "M":
+            return None
+        moments = values.astype("datetime64[us]", copy=False)
+        return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
+
+    def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
+        read = table.read_times(name)
+        microseconds = np.round((read.utc if self.utc else read.array) * 1e6)
+        return microseconds.astype("datetime64[us]"), read
+
+    def cell_schema(self) -> core_schema.CoreSchema:
+        if self.written:
+            dates.foreign_names()  # so that no request waits for the disk
+        return super().cell_schema()
+
+    def _clock_and_offset(self, value: object) -> tuple[float, float | None]:
+        text = value.isoformat() if isinstance(value, date) else value
+        if self.written and (found := self._as_written(text)):
+            return found
         try:
-            text = (
-                value.isoformat() if type(value) is not str and isinstance(value, date) else value
-            )
             moment = datetime.fromisoformat(text.strip())  # type: ignore[attr-defined]
-            if moment.tzinfo:
-                moment = (moment.astimezone(UTC) if self.utc else moment).replace(tzinfo=None)
-        except (ValueError, TypeError, AttributeError, OverflowError):
+        except (ValueError, TypeError, AttributeError):
             example = "such as 2026-03-31T14:00"
             raise ValueError(f"{quote(value)} is not an ISO 8601 date, {example}") from None
-        return (moment - _EPOCH).total_seconds()
+        offset = moment.utcoffset()
+        seconds = (moment.replace(tzinfo=None) - _EPOCH).total_seconds()
+        return seconds, None if offset is None else offset.total_seconds()
 
-    def calendar(self, seconds: Matrix) -> Matrix:
-        """`[rows]` of seconds since 1970 to `[rows, parts]`."""
-        days, within = np.divmod(np.nan_to_num(seconds), _DAY)
-        dates = days.astype(np.int64).astype("datetime64[D]")
+    def _as_written(self, value: object) -> tuple[float, float | None] | None:
+        if isinstance(value, bool) or not isinstance(value, str | int | float | np.number):
+            return None
+        text = str(value).strip()
+        if text[4:5] == "-" and text[7:8] == "-" and len(text) in (10, 16, 19, 26, 27):
+            with suppress(ValueError):
+                datetime.fromisoformat(text)
+                return None  # which is many times faster to read as ISO 8601
+        if text.lower() in words.MISSING:
+            return math.nan, None
+        try:
+            number = np.array([float(text.replace(",", "."))])
+        except ValueError:
+            readings = dates.read(text)
+            agreed = readings.dmy if readings.dmy == readings.mdy == readings.ymd else None
+            seconds = getattr(readings, self.written or "", agreed)
+            return None if seconds is None else (seconds, readings.offset)
+        seconds = float(dates.from_numbers(number, self.written == "hourly")[0])
+        return None if math.isnan(seconds) else (seconds, None)
+
+    @property
+    def graph_parts(self) -> Sequence[str | None]:
+        return self.parts
+
+    def graph_input(self, encoded: Matrix) -> Matrix:
+        days, within = np.divmod(np.nan_to_num(encoded), dates.DAY)
+        day = days.astype(np.int64).astype("datetime64[D]")
         parts = {
             "hour": within / 3600,
             "weekday": (days + 3) % 7,
-            "month": dates.astype("datetime64[M]").astype(np.int64) % 12,
-            "day_of_year": (dates - dates.astype("datetime64[Y]")).astype(np.int64),
+            "month": day.astype("datetime64[M]").astype(np.int64) % 12,
+            "day_of_year": (day - day.astype("datetime64[Y]")).astype(np.int64),
         }
         columns = np.column_stack([parts[part] for part in self.parts])
-        return np.where(np.isnan(seconds)[:, None], np.nan, columns)
+        return np.where(np.isnan(encoded)[:, None], np.nan, columns)
+
+    @property
+    def may_assume(self) -> bool:
+        return self.utc
+
+    def assumes(self, value: object) -> bool:
+        return self._clock_and_offset(value)[1] is None
+
+    def narrowings(self, new: Self) -> list[str]:
+        found = super().narrowings(new)
+        if self.utc != new.utc:
+            found.append(f"is taken {'in UTC' if new.utc else 'as written'}, unlike before")
+        if self.written and new.written != self.written:
+            found.append("no longer takes dates as they were written before")
+        return found
+
+    def warning(self, value: object) -> str:
+        return f"{quote(value)} has no UTC offset, as training's times had, so UTC was assumed"
+
+    def describe(self) -> str:
+        return f"ISO 8601; uses {', '.join(self.parts)}"
+
+    def json_schema(self) -> dict[str, Any]:
+        zone = "taken in UTC" if self.utc else "taken as written, whatever its offset"
+        types = ["string", "number"] if self.written else ["string"]
+        return {"type": types, "description": f"An ISO 8601 date or time, {zone}."}
+
+    def example(self, share: float) -> str:
+        moment = datetime(2026, 1, 1) + timedelta(hours=int(share * 365 * 24))
+        return moment.isoformat() + "Z" * self.utc
+
+    def histogram_edges(self, values: Matrix) -> None:
+        """A calendar always drifts."""

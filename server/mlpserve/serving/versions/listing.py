@@ -60,6 +60,8 @@ def choose_live(listing: Listing, serving: int | None, refused: Collection[int])
         return serving
     if listing.live is None:
         wanted = sorted(listing.versions, reverse=True)
+    elif listing.live.version is None:
+        return None
     else:
         wanted = [listing.live.version, *([serving] if serving else listing.live.previous)]
     return next((v for v in wanted if v == serving or v not in refused), serving)

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from mlpserve.bundles.store import NAME_LIKENESS, VERSION, Store
+from mlpserve.bundles.store import VERSION, Store
 from mlpserve.errors import (
     DeviceUnavailable,
     InvalidBundle,
@@ -118,7 +118,7 @@ class Repository:
 
     def entry(self, name: str) -> ServedModel:
         if name not in self.entries:
-            hint = nearest(name, self.entries, NAME_LIKENESS)
+            hint = nearest(name, self.entries)
             raise ModelNotFound(f"there is no model {quote(name)}{hint}")
         return self.entries[name]
 
@@ -128,7 +128,9 @@ class Repository:
             return served
         entry = self.entry(name)
         if not version:
-            reason = entry.listing.fault or next(iter(entry.refused.values()), "it is loading")
+            held_back = entry.listing.live and not entry.listing.live.version
+            pending = "none has been promoted" if held_back else "it is loading"
+            reason = entry.listing.fault or next(iter(entry.refused.values()), pending)
             raise Unavailable(f"model {quote(name)} has no live version: {reason}")
         if not VERSION.fullmatch(version) or int(version) not in entry.listing.versions:
             raise ModelNotFound(f"model {quote(name)} has no version {quote(version)}")

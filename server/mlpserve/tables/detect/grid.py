@@ -1,59 +1,70 @@
 """What text files and sheets share: a grid of text with other things around and among its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from mlpserve.base.formatting import counted
 from mlpserve.errors import quote
-from mlpserve.features.column_names import fold, tidy
-from mlpserve.tables.detect.layout import Layout, Row, footer
-from mlpserve.tables.table import Table
+from mlpserve.features.column_names import tidy
+from mlpserve.tables.detect import totals
+from mlpserve.tables.detect.layout import SAMPLE_ROWS, Layout, Row, footnotes
+from mlpserve.tables.table import Suspicion, Table
 
 _FOOTER_ROWS = 30
 
 
-def blank(template: Table, layout: Layout, rows: Sequence[Row], places: Sequence[int]) -> Table:
+def blank(template: Table, layout: Layout, rows: Sequence[Row]) -> Table:
     """The table that `layout` found in `rows`, as yet without data."""
     notes = []
-    top = layout.data if layout.header is None else layout.header
-    if titles := [text for row in rows[:top] if (text := _text(row))]:
+    if titles := [text for row in rows[: layout.top] if (text := _text(row))]:
         lines = counted(len(titles), template.place_name)
         notes.append(f"Skipped {lines} above the table, starting {quote(titles[0])}.")
-    if layout.data > top + 1:
-        notes.append(f"Skipped the units on {template.place_name} {places[layout.data - 1]}.")
     frame = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
     return replace(template, frame=frame, written=layout.written, notes=tuple(notes))
 
 
-def trimmed(table: Table, last: bool) -> Table:
-    """Without empty rows or, in a file's `last` piece, a footer. A repeated header is broken."""
-    frame, broken, notes = table.frame, dict(table.broken), table.notes
-    kept = np.ones(len(frame), dtype=bool)
+def marked(table: Table, at_top: Mapping[int, Suspicion], last: bool) -> Table:
+    """With the rows that may be no data marked, and a repeated header broken.
+
+    `at_top` is by place in the file. All that goes is what is not a row in any case: titles, units
+    and notes that are too short for one, and the empty rows that end a file's `last` piece.
+    """
+    frame, broken = table.frame, dict(table.broken)
     first = frame.to_series().str.strip_chars()
-    kept[_rows_of(frame, first, [""] * frame.width)] = False
+    empty = _rows_of(frame, first, [""] * frame.width)
+    tops = np.flatnonzero(np.isin(table.places[:SAMPLE_ROWS], [*at_top])).tolist()
+    suspects = {row: at_top[table.places[row]] for row in tops}
     if table.has_header:
         repeats = _rows_of(frame, first, table.written).tolist()
         broken |= dict.fromkeys(repeats, "the header is repeated")
-    if last:
-        tail = np.flatnonzero(kept)[-_FOOTER_ROWS:]
+    filled = np.delete(np.arange(len(frame)), empty) if last else empty[:0]
+    if len(tail := filled[-_FOOTER_ROWS:]):
         rows = frame[tail].fill_null("").rows()
         gaps = np.diff(table.places[tail], prepend=table.places[tail[:1]]) > 1
-        if extra := footer(rows, gaps.tolist(), partial(_is_level, table)):
-            kept[tail[-extra:]] = False
-            lines = counted(extra, table.place_name)
-            notes += (f"Skipped {lines} below the table, starting {quote(_text(rows[-extra]))}.",)
-    table = replace(table, broken=broken, notes=notes)
-    return table if kept.all() else table.only(kept)
+        notes = tail[len(tail) - footnotes(rows, gaps.tolist()) :]
+        labelled = tail[[any(map(totals.is_label, row)) for row in rows]][-totals.OUTER_ROWS :]
+        near_end = labelled[labelled >= tail[-totals.OUTER_ROWS :][0]]
+        suspects |= dict.fromkeys({*near_end.tolist()} - {*broken}, Suspicion.TOTALS)
+        suspects |= dict.fromkeys(notes.tolist(), Suspicion.NOTE)
+    short = sorted(suspects.keys() & broken.keys())
+    if last:
+        end = np.setdiff1d(tail, short).max(initial=-1)
+        gone, empty = empty[empty > end].tolist(), empty[empty <= end]
+    else:
+        gone = []
+    suspects |= dict.fromkeys(empty.tolist(), Suspicion.EMPTY)
+    note = describe(table, short) if short else None
+    return replace(table, broken=broken, suspects=suspects).without(short + gone, note)
 
 
-def _is_level(table: Table, at: int, word: str) -> bool:
-    if fold(word) in map(fold, table.levels):
-        return True
-    return len(_holding(table.frame.to_series(at).str.strip_chars(), word)) > 1
+def describe(table: Table, rows: Sequence[int]) -> str:
+    """The note for rows that are skipped because they hold no data."""
+    text = _text([cell or "" for cell in table.frame.row(rows[0])])
+    count = counted(len(rows), table.place_name)
+    return f"Skipped {count} with no data, starting {quote(text)} on {table.list_rows(rows[:1])}."
 
 
 def _rows_of(frame: pl.DataFrame, first: pl.Series, cells: Row) -> np.ndarray:

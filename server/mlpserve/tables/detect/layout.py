@@ -1,15 +1,19 @@
-"""Where a table lies among a file's rows: titles, header, units, data, totals and footnotes."""
+"""Where a table lies among a file's rows: titles, header, units, data and footnotes."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, dropwhile, pairwise, takewhile
+from operator import not_
 
 import polars as pl
 
 from mlpserve.errors import InvalidInput
 from mlpserve.features.column_names import fold, tidy
+from mlpserve.features.spelling.numbers import COMMON_UNIT
+from mlpserve.features.spelling.words import MISSING
+from mlpserve.tables.table import Suspicion
 from mlpserve.tables.values import numbers, times
 
 MAX_COLUMNS = 2000
@@ -17,16 +21,17 @@ SAMPLE_ROWS = 60
 
 Row = Sequence[str]
 
-_UNIT = re.compile(rf"[(\[].*[)\]]|[^\W\d]{{1,4}}\d?/[^\W\d]{{1,4}}\d?|{numbers.UNIT}|[mstKAN]|deg")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|average:?|mean:?|gesamt:?", re.IGNORECASE)
+_UNIT = re.compile(rf"[(\[].*[)\]]|[^\W\d]{{1,4}}\d?/[^\W\d]{{1,4}}\d?|{COMMON_UNIT}|[mstKAN]|deg")
 _EMPTY, _MARKER, _VALUE, _WORD = range(4)
 
 
 @dataclass(frozen=True)
 class Layout:
-    header: int | None  # the index of the row that names the columns
-    data: int  # the index of the first row of data
+    top: int  # the index of the table's first row, below any titles
+    data: int  # the index of the first row below the header
     written: tuple[str, ...]  # the header's cells; empty strings where there is none
+    # Rows near the top that may be no data: one of units, or titles where there is no header.
+    suspects: dict[int, Suspicion]
 
     @property
     def names(self) -> list[str]:
@@ -116,11 +121,18 @@ def locate(rows: Sequence[Row], header: bool | None, expected: Collection[str]) 
         first = min([*wide, filled[0] if start is None else start])
         # A sparse row is still data if it holds a value.
         first = next(row for row in filled if row >= first or _sparse(kinds[row], typed, width))
-        return Layout(None, first, ("",) * width)
-    below = next((row for row in filled if row > top), None)
-    has_units = below is not None and not count(below, _VALUE) and _is_units(rows[below])
-    data = (below if has_units and typed and below is not None else top) + 1
-    written = tuple(rows[top])
+        titles = [*takewhile(lambda row: len(rows[row]) == width, range(first - 1, -1, -1))]
+        first -= len(titles)
+        return Layout(first, first, ("",) * width, dict.fromkeys(titles, Suspicion.NOTE))
+    below = next((row for row in filled if row > top), top)
+    has_names = count(below, _WORD) > len(typed) / 2 and not count(below, _VALUE)
+    if below == top + 1 and has_names and not _is_units(rows[below]) and _has_gaps(rows[top]):
+        top, below = below, next((row for row in filled if row > below), below)
+    has_units = below > top and typed and not count(below, _VALUE) and _is_units(rows[below])
+    suspects = {below: Suspicion.UNITS} if has_units else {}
+    data, written = top + 1, tuple(rows[top])
+    while top and (joined := _under_groups(rows[top - 1], kinds[top - 1], written)):
+        top, written = top - 1, joined
     lines = [rows[row] for row in filled if row >= data]
     if (
         lines
@@ -130,35 +142,40 @@ def locate(rows: Sequence[Row], header: bool | None, expected: Collection[str]) 
         labels = [line[0] for line in lines]
         if len(set(labels)) == len(labels) > 2 and all(label.isdigit() for label in labels):
             written = ("", *written)  # R names no column for its row numbers
-    return Layout(top, data, written)
+    return Layout(top, data, written, suspects)
+
+
+def _has_gaps(row: Row) -> bool:
+    """Whether a row names groups of columns: a name is repeated, or is followed by blanks."""
+    cells = [*dropwhile(not_, map(tidy, row))]
+    return len({*cells} - {""}) < len(cells)
+
+
+def _under_groups(groups: Row, kinds: Sequence[int], names: Row) -> tuple[str, ...] | None:
+    """The names, completed from the row above where that tells repeated or blank ones apart."""
+    own, spans = [*map(tidy, names)], [*map(tidy, groups), *[""] * len(names)]
+    repeats = Counter(map(fold, own))
+    if sum(map(bool, spans)) < 2 or len(groups) > len(names):
+        return None
+    spread = pl.Series(spans).replace("", None).forward_fill().fill_null("")
+    joined = tuple(
+        f"{group} {name}".strip() if name and repeats[fold(name)] > 1 else name
+        for name, group in zip(own, spread, strict=False)
+    )
+    if _VALUE not in kinds:
+        joined = tuple(name or span for name, span in zip(joined, spans, strict=False))
+    return joined if len({*joined} - {""}) > len({*own} - {""}) else None
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 
-def footer(rows: Sequence[Row], gaps: Sequence[bool], is_level: Callable[[int, str], bool]) -> int:
-    """How many of a table's last `rows` are totals or notes. `gaps`: an empty row precedes it.
-
-    `is_level` says whether a word in the column at some place is one of its categories.
-    """
-    kinds = _kinds(rows)
-    end = len(rows)
-    if rows and rows[-1][0].strip() == "```":
-        end -= 1
-    lone = [len(row) > 1 and sorted(row)[-2:] == [_EMPTY, _WORD] for row in kinds]
-    end = next((row for row in range(1, end) if gaps[row] and all(lone[row:end])), end)
-    while end > 1 and _VALUE in kinds[end - 1]:
-        words = [at for at, kind in enumerate(kinds[end - 1]) if kind == _WORD]
-        label = rows[end - 1][words[0]].strip() if len(words) == 1 else ""
-        if not may_label_totals(label) or is_level(words[0], label):
-            break
-        end -= 1
-    return len(rows) - end
-
-
-def may_label_totals(word: str) -> bool:
-    return bool(_TOTAL.fullmatch(word))
+def footnotes(rows: Sequence[Row], gaps: Sequence[bool]) -> int:
+    """How many of a table's last `rows` look like notes. `gaps`: an empty row precedes it."""
+    end = len(rows) - bool(rows and rows[-1][0].strip() == "```")
+    lone = [len(row) > 1 and sorted(row)[-2:] == [_EMPTY, _WORD] for row in _kinds(rows)]
+    return len(rows) - next((row for row in range(1, end) if gaps[row] and all(lone[row:end])), end)
 
 
 def _kinds(rows: Sequence[Row]) -> list[list[int]]:
@@ -190,6 +207,6 @@ def _numbered(row: Row, kinds: Sequence[int], typed: Sequence[int]) -> bool:
 
 
 def _is_units(row: Row) -> bool:
-    cells = [tidy(cell) for cell in row if cell.strip() not in ("", "-")]
+    cells = [tidy(cell) for cell in row if cell.strip().lower() not in MISSING]
     units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
     return units >= max(len(cells) / 2, 1) if cells else row.count("-") > 1

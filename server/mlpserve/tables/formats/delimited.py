@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import clevercsv
@@ -16,8 +16,10 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.column_names import fold
 from mlpserve.tables.detect import grid
 from mlpserve.tables.detect.layout import SAMPLE_ROWS, Row, locate
+from mlpserve.tables.folders import Partition
 from mlpserve.tables.formats.decoding import occurrences
-from mlpserve.tables.table import Table
+from mlpserve.tables.table import Suspicion, Table
+from mlpserve.tables.values import numbers, times
 
 NO_SEPARATOR = "\x1f"  # of a table with one column
 MAX_ROW_BYTES = 1 << 24
@@ -39,11 +41,13 @@ class TextPiece:
     padded: bool  # spaces lie between separators and quotes
     last: bool
     progress: float
+    suspects: dict[int, Suspicion]  # by line
+    partition: Partition = field(default_factory=dict)
 
     def read(self) -> Table:
         data = _single_spaced(self.data) if self.blank.separator == " " else self.data
         table = (None if self.padded else self._read_regular(data)) or self._read_irregular(data)
-        return grid.trimmed(table, self.last)
+        return grid.marked(table, self.suspects, self.last).with_partition(self.partition)
 
     def _read_regular(self, data: bytes) -> Table | None:
         """The fast way, taken only if every line proves to be one row with all of its cells."""
@@ -74,7 +78,8 @@ class TextPiece:
         try:
             for line, row in _rows(data.decode(), separator, self.padded, self.line):
                 if len(row) != width:
-                    if not "".join(row).strip():
+                    # In a table of one column, a blank line is an empty cell.
+                    if not "".join(row).strip() and len(row) < least > 1:
                         continue
                     cause = f"the row has {len(row)} of the table's {width} cells"
                     if "".join(row[width:]).strip():
@@ -82,7 +87,7 @@ class TextPiece:
                         row[width - 1 :] = [separator.join(row[width - 1 :])]
                     elif len(row) == 1 and blank.options.short_rows == "stop" and least > 1:
                         broken[len(rows)] = f"{quote(row[0])} is not a row of {width} cells"
-                    elif len(row) < least and blank.options.short_rows == "stop":
+                    elif 0 < len(row) < least and blank.options.short_rows == "stop":
                         broken[len(rows)] = f"{cause} (--short-rows pad takes the last as empty)"
                     row = row[:width] + [""] * (width - len(row))
                 rows.append(row)
@@ -117,7 +122,8 @@ def pieces(
         raise InvalidInput("it is empty")
     layout = locate(rows, options.header, expected)
     lines = [*(number for number, _ in sample), line + head.count("\n")]
-    blank = replace(grid.blank(template, layout, rows, lines), separator=separator)
+    blank = replace(grid.blank(template, layout, rows), separator=separator)
+    suspects = {lines[row]: why for row, why in layout.suspects.items()}
     data, line = _below(data, lines[layout.data] - line), lines[layout.data]
     while following:
         # The last piece gets a few rows from the one before, so that a footer is seen whole.
@@ -125,14 +131,14 @@ def pieces(
         cut = 0 if short else _last_row_end(data, separator)
         if cut:
             whole = data[:cut]
-            yield TextPiece(blank, whole, line, padded, False, progress)
+            yield TextPiece(blank, whole, line, padded, False, progress, suspects)
             blank, line = replace(blank, notes=()), line + occurrences(whole, "\n")
         elif len(data) > MAX_ROW_BYTES:
             raise InvalidInput(
                 f"line {line} starts a row of over {MAX_ROW_BYTES >> 20} MB; is a quote left open?"
             )
         (data, progress), following = (data[cut:] + following[0], following[1]), next(blocks, None)
-    yield TextPiece(blank, data.rstrip(b"\n") + b"\n", line, padded, True, 1.0)
+    yield TextPiece(blank, data.rstrip(b"\n") + b"\n", line, padded, True, 1.0, suspects)
 
 
 def _head(data: bytes) -> str:
@@ -164,12 +170,27 @@ def _sniff(head: str, expected: Collection[str]) -> str:
     with suppress(clevercsv.Error):
         if dialect := clevercsv.Detector().detect(sample, delimiters=possible):
             found = dialect.delimiter or NO_SEPARATOR
-    for separator, text in ((found, lower), (" ", _single_spaced(lower.encode()).decode())):
+    if found == "\t" and _is_aligned(lines[0], lower.split("\n")):
+        return " "
+    spaced = _single_spaced(lower.encode()).decode()
+    for separator, text in ((found, lower), (found, sample), (" ", spaced)):
         rows = [row for _, row in _rows(text, separator, False, 1, strict=False)]
         # Aligned text may have a tab here and there, which splits only some of its lines.
         if sum(len(row) > 1 for row in rows) > len(rows) / 2:
             return separator
     return NO_SEPARATOR
+
+
+def _is_aligned(first: str, lines: Sequence[str]) -> bool:
+    """Whether text with tabs in it is aligned with spaces too, which part more of its columns."""
+    cells = [cell.strip() for line in lines for cell in line.split("\t") if '"' not in cell]
+    text = pl.Series([cell for cell in cells if " " in cell], dtype=pl.String)
+    text = text.filter(~numbers.looks_numeric(text, any_unit=True) & ~times.looks_dated(text))
+    spaced = _single_spaced("\n".join([first, *lines]).encode()).decode()
+    widths = {len(row) for _, row in _rows(spaced, " ", False, 1, strict=False)}
+    padded = text.str.contains(r"[0-9] {2,}\S|\S {2,}[-+]?[0-9]").sum()
+    numeric = text.str.contains(r"^[-+.,0-9eE ]+$").sum()
+    return bool(max(padded, numeric * (len(widths) == 1)) > len(lines) / 2)
 
 
 def _is_padded(head: str, separator: str) -> bool:

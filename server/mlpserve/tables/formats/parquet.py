@@ -35,10 +35,13 @@ def frames(path: Path, rows: Callable[[int], int]) -> Iterator[tuple[pl.DataFram
 
 
 def _frame(rows: pa.Table) -> pl.DataFrame:
-    """polars has no time zone for an offset such as +05:30, so such times become text."""
+    """polars has no offset such as +05:30 and no 256-bit decimal, so those become text."""
     for at, field in enumerate(rows.schema):
-        if _PART_HOURS.fullmatch(getattr(field.type, "tz", None) or ""):
+        zone = getattr(field.type, "tz", None) or ""
+        if _PART_HOURS.fullmatch(zone) or pa.types.is_decimal256(field.type):
             rows = rows.set_column(at, field.name, rows.column(at).cast(pa.string()))
+        elif "decimal256" in str(field.type):
+            raise InvalidInput(f"its column {quote(field.name)} has 256-bit decimals inside it")
     return pl.DataFrame(rows)
 
 

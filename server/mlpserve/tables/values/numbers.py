@@ -1,41 +1,29 @@
-"""Numbers as people write them: with either decimal mark, grouped thousands, signs and units."""
+"""Columns of text as numbers: the column form of `features.spelling.numbers`."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
-import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
-# In lower case. Among categories only the first few mean missing: "None" and "-" are often levels.
-MISSING_TEXT = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
-MISSING = (*MISSING_TEXT, "n.a.", "n.a", "none", "nil", "nat", "missing", ".", "-", "--", "\u2013",
-           "\u2014")  # fmt: skip
+from mlpserve.features.spelling import numbers as spelling
+from mlpserve.features.spelling.numbers import digits_pattern, unit_key
+from mlpserve.features.spelling.words import MISSING
 
 MARKS = "[.,\uff0e\uff0c]"
 
-_CURRENCY = r"R?\$|US\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF"
-UNIT = (
-    rf"{_CURRENCY}|%|° ?[CF]?|[mk]?g|lbs?|[kcm]m[23]?|m[23]|ft[23]?|sq ?ft|m/s|km/h|mph|[kM]?Wh?"
-    r"|[hkM]?Pa|m?bar|psi|[km]?V|k?Hz|rpm|pp[mb]|m[lL]|ms|min|hours?|days?|months?|years?|kcal|hp"
-)
-_AFFIXED = (
-    rf"^([-+(]?)(?:({_CURRENCY}) ?)?([-+(]?[0-9.,](?:.*?[0-9.])??)([-)]?)(?: ?({UNIT}))?(\)?)$"
-)
+_ANY_DIGITS = f"{digits_pattern('.')}|{digits_pattern(',')}"
+_COMMON_UNIT = f"^(?:{spelling.COMMON_UNIT})$"
 # Both readings of such a cell are numbers, and one is a thousand times the other.
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _PARALLEL_ROWS = 500_000
 _VOTING_CELLS = 20_000
-_LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
-_OTHER = {".": ",", ",": "."}
 
 
-def _pattern(mark: str) -> str:
-    group, point = rf"[{_OTHER[mark]} '\u2019]", re.escape(mark)
-    # Groups of two are the Indian way, as in 1,23,456.
-    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{3}})+|(?:,[0-9]{{2}})+,[0-9]{{3}})"
-    whole = rf"(?:[0-9]+|{grouped})"
-    return rf"^[-+]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
+class Parsed(NamedTuple):
+    values: pl.Series  # null where a cell is not a number, and NaN where it is in another unit
+    unit: str | None
+    plain: bool  # every cell is written as JSON would write a number
 
 
 def is_missing(text: pl.Series, markers: Iterable[str] = MISSING) -> pl.Series:
@@ -45,16 +33,29 @@ def is_missing(text: pl.Series, markers: Iterable[str] = MISSING) -> pl.Series:
 def bare(text: pl.Series) -> pl.DataFrame:
     """Each cell's `digits`, with a leading sign, and its `unit`. Null where it has no such form."""
     cell = pl.first().str.normalize("NFKC").str.strip_chars()
-    parts = cell.str.replace_all("[\u2212\u2013]", "-").str.extract_groups(_AFFIXED)
+    parts = cell.str.replace_all(spelling.DASHES, "-").str.extract_groups(spelling.AFFIXED)
     early, currency, body, late, unit, last = (pl.col(str(group)) for group in range(1, 7))
-    digits = pl.concat_str(early, body, late, last).str.replace(r"^\((.*)\)$|^(.*)-$", "-${1}${2}")
+    digits = pl.concat_str(early, body, late, last).str.replace(spelling.NEGATIVE, "-${1}${2}")
     found = text.to_frame().select(parts.struct.unnest())
-    return found.select(digits=digits, unit=pl.coalesce(currency, unit))
+    affixes = pl.concat_str(currency, unit, ignore_nulls=True).replace("", None)
+    return found.select(digits=digits, unit=affixes)
 
 
-def looks_numeric(text: pl.Series) -> pl.Series:
-    digits = bare(text)["digits"]
-    return digits.str.contains(f"{_pattern('.')}|{_pattern(',')}").fill_null(value=False)
+def looks_numeric(text: pl.Series, any_unit: bool = False) -> pl.Series:
+    digits, units = bare(text)
+    known = units.is_null() | any_unit | units.str.contains(_COMMON_UNIT)
+    return (digits.str.contains(_ANY_DIGITS) & known).fill_null(value=False)
+
+
+def count_units(text: pl.Series) -> Counter[str]:
+    """How many cells are numbers in each unit, under the unit's commonest spelling."""
+    digits, units = bare(text)
+    spelt = Counter(dict(units.filter(digits.str.contains(_ANY_DIGITS)).value_counts().rows()))
+    usual: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for unit in sorted(filter(None, spelt), key=lambda unit: (-spelt[unit], unit)):
+        counts[usual.setdefault(unit_key(unit), unit)] += spelt[unit]
+    return counts
 
 
 def decimal_votes(text: pl.Series) -> dict[str, int]:
@@ -62,7 +63,7 @@ def decimal_votes(text: pl.Series) -> dict[str, int]:
     if text.is_empty():
         return {".": 0, ",": 0}
     digits = text if text.str.contains("^-?[0-9][0-9.,]*$").all() else bare(text)["digits"]
-    point, comma = (digits.str.contains(_pattern(mark)) for mark in ".,")
+    point, comma = (digits.str.contains(digits_pattern(mark)) for mark in ".,")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 
 
@@ -89,32 +90,44 @@ def undecided(text: pl.Series) -> pl.Series:
     return bare(text)["digits"].str.contains(_EITHER).fill_null(value=False)
 
 
-def may_be_fractions(values: ArrayLike) -> bool:
-    """A workbook holds 12% as 0.12, where a text file's 12% is read as 12."""
-    sizes = np.abs(np.nan_to_num(values))
-    return bool(sizes.any() and np.median(sizes[sizes > 0]) <= _LARGEST_FRACTION)
+def parse(
+    text: pl.Series, mark: str, unit: str | None, others: Collection[str], any_unit: bool
+) -> Parsed:
+    """Read the cells that are in `unit`, or else in the commonest one, or in none.
 
-
-def parse(text: pl.Series, mark: str, unit: str | None) -> tuple[pl.Series, str | None]:
-    """Floats, null where a cell is not a number, and the unit that the cells carry.
-
-    A cell in another unit than `unit`, or else than the commonest, is not a number.
+    A cell in one of the `others` is missing. Only with `any_unit` may the commonest be a rare word.
     """
     plain = text if mark == "." else text.str.replace_many([".", ","], ["!", "."])
     values = _floats(plain)
     if values.null_count() > text.null_count():
         values = _floats(plain.str.strip_chars())
     if values.null_count() == text.null_count():
-        return values, None
-    rest = text.filter(values.is_null()).drop_nulls().unique(maintain_order=True)
+        return Parsed(values, None, mark == ".")
+    unread = text.filter(values.is_null()).drop_nulls()
+    unit = unit or _commonest_unit(unread, values.count(), any_unit)
+    rest = unread.unique(maintain_order=True)
     digits, units = bare(rest)
-    valid = digits.str.contains(_pattern(mark)).fill_null(value=False)
-    unit = unit or min(units.filter(valid).drop_nulls().mode(), default=None)
-    valid &= units.is_null() | units.eq_missing(unit)
-    spelt = digits.filter(valid).str.replace_all(f"[{_OTHER[mark]} '\u2019]", "")
-    numbers = spelt.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    keys = units.replace({spelt: unit_key(spelt) for spelt in units.drop_nulls().unique()})
+    own = keys.eq_missing(unit_key(unit or ""))
+    other = keys.is_in([*map(unit_key, others)]).fill_null(value=False)
+    if unit and spelling.may_multiply(unit) and own.any():
+        values = values.set(values != 0, None)
+    else:
+        own |= keys.is_null()
+    valid = digits.str.contains(digits_pattern(mark)).fill_null(value=False) & (own | other)
+    spelt = digits.str.replace_all(spelling.group_marks(mark), "").str.replace(",", ".")
+    numbers = spelt.cast(pl.Float64, strict=False).set(other, float("nan")).filter(valid)
     late = text.replace_strict(rest.filter(valid), numbers, default=None, return_dtype=pl.Float64)
-    return values.fill_null(late), unit
+    return Parsed(values.fill_null(late), unit, False)
+
+
+def _commonest_unit(unread: pl.Series, plain_cells: int, any_unit: bool) -> str | None:
+    sample = unread.gather_every(step := len(unread) // _VOTING_CELLS + 1)
+    counts = count_units(sample)
+    for unit, count in counts.most_common():
+        if spelling.is_common(unit) or (any_unit and count * step > plain_cells):
+            return unit
+    return None
 
 
 def _floats(text: pl.Series) -> pl.Series:

@@ -3,19 +3,23 @@
 import re
 import shlex
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.features.encoded import Matrix
+from mlpserve.features.encoded import Coded, Matrix
 from mlpserve.features.kinds import Category
 from mlpserve.features.kinds.time import CalendarPart
-from mlpserve.features.validator import Coded
 from mlpserve.tables import Table
-from mlpserve.tables.table import Ambiguous, Values
+from mlpserve.tables.table import Values
+from mlpserve.tables.values import numbers
+from mlpserve.tables.values.ambiguity import Ambiguous
 from mlpserve_training.data.dataset import Decision, Role
-from mlpserve_training.data.guessing import kinds
+from mlpserve_training.data.guessing import identifiers, kinds
+from mlpserve_training.data.guessing.identifiers import Identifier
+from mlpserve_training.data.guessing.kinds import Holds
 from mlpserve_training.data.guessing.levels import matched, unified
 from mlpserve_training.recipe.data_section import DataRecipe
 
@@ -38,6 +42,7 @@ class Column:
     levels: tuple[str, ...] = ()
     markers: tuple[str, ...] = ()  # the text that stands for missing among the levels
     parts: tuple[CalendarPart, ...] = ()
+    identifier: Identifier | None = None  # what it was taken for, if that is why it is ignored
 
     @property
     def array(self) -> Matrix:
@@ -54,6 +59,9 @@ class Column:
 
     def ignored(self, reason: str, override: str = "") -> "Column":
         return Column(self.name, "ignored", reason, override)
+
+    def taken_for(self, identifier: Identifier, override: str) -> "Column":
+        return replace(self.ignored(identifier.value, override), identifier=identifier)
 
 
 def flag(option: str, name: str) -> str:
@@ -94,8 +102,13 @@ def understand(table: Table, recipe: DataRecipe) -> tuple[list[Column], Column |
     """Each column's role and values, and the column that orders the rows in time, if any."""
     assert recipe.target is not None
     target = _target(table, recipe.target)
+    new = new_columns(table, recipe)
     columns = [
-        target if name == target.name else _column(table, name, recipe, target.array)
+        target
+        if name == target.name
+        else Column(name, "ignored", "not in the recipe", _to_use(table, name))
+        if name in new
+        else _column(table, name, recipe, target.array)
         for name in table.names
     ]
     if not any(column.is_feature for column in columns):
@@ -104,12 +117,29 @@ def understand(table: Table, recipe: DataRecipe) -> tuple[list[Column], Column |
     return [_worded(column, clock) for column in columns], clock
 
 
-def read(table: Table, name: str, kind: Role, levels: tuple[str, ...] = ()) -> Column:
-    """A column read as `kind`. Any new levels are added after `levels`."""
+def new_columns(table: Table, recipe: DataRecipe) -> list[str]:
+    """Those that a recipe which lists its table's columns, as a stored one does, never names."""
+    if not recipe.columns:
+        return []
+    roles = recipe.features, recipe.drop, recipe.numbers, recipe.categories, recipe.calendar
+    named = {recipe.target, recipe.time, recipe.group, *recipe.angles, *chain(*roles)}
+    named |= {*table.find(recipe.columns).values()}
+    return [name for name in table.names if name not in named]
+
+
+def _to_use(table: Table, name: str) -> str:
+    role = kinds.holds(table, name).role
+    return "" if role == "ignored" else flag("calendar" if role == "time" else role, name)
+
+
+def read(
+    table: Table, name: str, kind: Role, levels: tuple[str, ...] = (), units: tuple[str, ...] = ()
+) -> Column:
+    """A column read as `kind`. New levels come after `levels`; cells in `units` are missing."""
     if kind == "time":
         return Column(name, kind, "dates", values=table.read_times(name))
     if kind != "category":
-        values = table.read_numbers(name)
+        values = table.read_numbers(name, units)
         unit = f" in {values.unit}" if values.unit else ""
         return Column(name, kind, f"numbers{unit}", flag("category", name), values)
     coded = table.read_levels(name, keep={*levels, "NA"})
@@ -130,6 +160,21 @@ def read(table: Table, name: str, kind: Role, levels: tuple[str, ...] = ()) -> C
     return Column(name, kind, reason, flag("drop", name), values, levels, markers)
 
 
+def _number(table: Table, name: str) -> Column:
+    """A feature's few cells in another unit are missing, since they must not be mixed in."""
+    column = read(table, name, "number")
+    assert column.values is not None
+    unit, damaged = column.values.unit, column.values.damaged
+    if not unit or not 0 < len(damaged) < np.count_nonzero(~np.isnan(column.array)):
+        return column
+    if not (others := numbers.count_units(table.text(name).gather(damaged))).keys() - {unit}:
+        return column
+    del others[unit]
+    column = read(table, name, "number", units=(*others,))
+    cells = f"{counted(others.total(), 'cell')} in {', '.join([*others][:3])}"
+    return replace(column, reason=f"{column.reason}; {cells} taken as missing")
+
+
 def _abbreviations(coded: Coded) -> bool:
     """Whether NA stands among the likes of EU and APAC, and so is a place."""
     others = [level for level in coded.values if isinstance(level, str) and level != "NA"]
@@ -142,13 +187,13 @@ def _abbreviations(coded: Coded) -> bool:
 
 def _target(table: Table, name: str) -> Column:
     guess = kinds.holds(table, name)
-    column = read(table, name, "target") if guess.reason != "dates" else None
-    if guess.reason == "empty":
+    column = read(table, name, "target") if guess is not Holds.DATES else None
+    if guess is Holds.NOTHING:
         raise InvalidInput(f"{table.label}: the target {quote(name)} is empty")
-    if column is None or (guess.kind == "category" and np.isnan(column.array).mean() > 0.5):
+    if column is None or (guess.role == "category" and np.isnan(column.array).mean() > 0.5):
         example = table.cell(name, table.frame[name].is_not_null().arg_max() or 0)
         raise InvalidInput(
-            f"{table.label}: the target {quote(name)} holds {guess.reason} such as {example}, "
+            f"{table.label}: the target {quote(name)} holds {guess.value} such as {example}, "
             "but a regressor predicts numbers"
         )
     return replace(column, override="")
@@ -162,7 +207,7 @@ def _column(table: Table, name: str, recipe: DataRecipe, target: Matrix) -> Colu
     if name in recipe.categories:
         return _limited(table, read(table, name, "category"))
     if name in recipe.numbers or name in recipe.angles:
-        column = read(table, name, "number")
+        column = _number(table, name)
         period = recipe.angles.get(name)
         return replace(column, reason=f"an angle, with period {period:g}") if period else column
     if name == recipe.time:
@@ -171,29 +216,29 @@ def _column(table: Table, name: str, recipe: DataRecipe, target: Matrix) -> Colu
     wanted = name in recipe.features
     if name == recipe.group and not wanted:
         return Column(name, "ignored", "the split's groups", flag("category", name))
-    if guess.kind == "time":
+    if guess.role == "time":
         return (
             _with_calendar(read(table, name, "time"), ())
             if wanted
-            else Column(name, "time", guess.reason)
+            else Column(name, "time", guess.value)
         )
     if recipe.features and not wanted:
         return Column(name, "ignored", "not among the recipe's features")
-    if guess.kind == "ignored":
-        return Column(name, "ignored", guess.reason)
-    column = read(table, name, guess.kind)
-    if guess.kind == "number":
-        return _screened_number(table, column, target, wanted)
+    if guess.role == "ignored":
+        return Column(name, "ignored", guess.value)
+    if guess.role == "number":
+        return _screened_number(table, _number(table, name), target, wanted)
+    column = read(table, name, "category")
     if not column.levels:
         return column.ignored("empty")
     filled = int(np.count_nonzero(~np.isnan(column.array)))
-    if not wanted and (reason := kinds.useless_text([*column.levels], filled)):
-        return column.ignored(
-            reason, flag("category", name) if len(column.levels) <= MAX_LEVELS else ""
+    if not wanted and (found := identifiers.of_text([*column.levels], filled)):
+        return column.taken_for(
+            found, flag("category", name) if len(column.levels) <= MAX_LEVELS else ""
         )
-    if guess.reason != "text":
+    if guess is Holds.CODES:
         column = replace(
-            column, reason=f"{guess.reason}, {column.reason}", override=flag("number", name)
+            column, reason=f"{guess.value}, {column.reason}", override=flag("number", name)
         )
     return _limited(table, column)
 
@@ -202,9 +247,9 @@ def _screened_number(table: Table, column: Column, target: Matrix, wanted: bool)
     name = column.name
     if wanted:
         return column
-    if reason := kinds.identifier(name, unnamed(table, name), column.array, target):
-        return column.ignored(reason, flag("number", name))
-    if kinds.is_code(name) and not (np.nan_to_num(column.array) % 1).any():
+    if found := identifiers.of_numbers(name, unnamed(table, name), column.array, target):
+        return column.taken_for(found, flag("number", name))
+    if identifiers.is_code(name) and not (np.nan_to_num(column.array) % 1).any():
         codes = read(table, name, "category")
         if len(codes.levels) > MAX_LEVELS:
             return column.ignored("an id", flag("number", name))
@@ -216,7 +261,7 @@ def _last_resort(table: Table, column: Column) -> Column:
     """With no other feature, a date's calendar or a count of the rows is what the user meant."""
     if column.role == "time":
         return _with_calendar(read(table, column.name, "time"), ())
-    if column.reason == "a row number" and not unnamed(table, column.name):
+    if column.identifier is Identifier.ROW_NUMBER and not unnamed(table, column.name):
         return read(table, column.name, "number")
     return column
 
@@ -257,11 +302,11 @@ def _clock(table: Table, columns: list[Column], recipe: DataRecipe) -> Column | 
         return None
     if recipe.time is not None:
         # A year or a week's number orders rows as well as a date does.
-        dated = recipe.time in recipe.calendar or kinds.holds(table, recipe.time).kind != "number"
+        dated = recipe.time in recipe.calendar or kinds.holds(table, recipe.time).role != "number"
         return read(table, recipe.time, "time" if dated else "number")
     usable, doubt = [], None
     for column in columns:
-        if column.role != "time" or _NOT_AN_EVENT.search(kinds.words(column.name)):
+        if column.role != "time" or _NOT_AN_EVENT.search(kinds.name_words(column.name)):
             continue
         try:
             found = read(table, column.name, "time")
@@ -269,6 +314,10 @@ def _clock(table: Table, columns: list[Column], recipe: DataRecipe) -> Column | 
             doubt = doubt or error
             continue
         present = found.array[~np.isnan(found.array)]
+        assert found.values is not None
+        if len(found.values.damaged) > 0.2 * len(table):
+            remedy = f"; {flag('drop', column.name)} leaves it out, and the split is then random"
+            table.refuse_damage({column.name: found.values}, remedy)
         if len(present) > 0.8 * len(table) and len(np.unique(present)) >= _LEAST_TIMES:
             rising = float(np.mean(np.diff(present) >= 0))
             usable.append((max(rising, 1 - rising) > 0.99, found))

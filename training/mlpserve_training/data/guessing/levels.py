@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlpserve.errors import quote
-from mlpserve.features.encoded import UNSEEN
+from mlpserve.features.encoded import UNSEEN, Coded
 from mlpserve.features.kinds import Category
-from mlpserve.features.kinds.category import caseless
-from mlpserve.features.validator import Coded
+from mlpserve.features.spelling.words import caseless, truth
 
 _LONGEST_CODE = 2  # in a column of such, as of AA, Aa and aa, case may be the meaning
 
@@ -17,7 +16,9 @@ _LONGEST_CODE = 2  # in a column of such, as of AA, Aa and aa, case may be the m
 def unified(coded: Coded) -> tuple[Coded, str]:
     """Each word in its commonest spelling, and a remark on any that had several."""
     spelt = [level for level in coded.values if isinstance(level, str)]
-    if len({*map(caseless, spelt)}) == len(spelt):
+    # Such as True, yes and 1, which would otherwise be three levels.
+    truths = len({*map(caseless, spelt)}) > 2 and None not in map(truth, spelt) and _has_word(spelt)
+    if len({*map(caseless, spelt)}) == len(spelt) and not truths:
         return coded, ""
     rows: Counter[str] = Counter()
     counts = np.bincount(coded.codes, minlength=len(coded.values))
@@ -26,12 +27,12 @@ def unified(coded: Coded) -> tuple[Coded, str]:
             rows[level] += count
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for level in sorted(rows, key=lambda level: (-rows[level], level)):
-        groups[caseless(level)].append(level)
+        groups[str(truth(level)) if truths else caseless(level)].append(level)
     words = any(len(level) > _LONGEST_CODE for level in rows)
     usual: dict[object, str] = {}
     merged, apart = [], []
     for first, *others in groups.values():
-        if others and words and all(map(_plainly_cased, [first, *others])):
+        if others and (truths or (words and all(map(_plainly_cased, [first, *others])))):
             usual |= dict.fromkeys(others, first)
             merged += [f"{quote(other)} read as {quote(first)}" for other in others]
         else:
@@ -48,6 +49,10 @@ def matched(coded: Coded, known: Category) -> Coded:
         for level, code in zip(coded.values, codes, strict=True)
     ]
     return Coded(values, coded.codes)
+
+
+def _has_word(levels: Sequence[str]) -> bool:
+    return any(level.isalpha() and len(level) > 1 for level in levels)
 
 
 def _plainly_cased(text: str) -> bool:

@@ -1,0 +1,104 @@
+"""Cells that can be read in two ways: settling which is meant from evidence, or stopping to ask."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from mlpserve.errors import InvalidInput
+from mlpserve.tables.values import numbers, times
+
+if TYPE_CHECKING:
+    from mlpserve.tables.table import Table
+
+_SAMPLE_ROWS = 200
+# With this many cells like "25,461" and none that says otherwise, the commas group thousands.
+_ENOUGH_THOUSANDS = 20
+_LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
+
+
+class Ambiguous(InvalidInput):
+    """A column's cells can be read in two ways. Other rows of the same file may yet settle it."""
+
+
+def decimal_mark(table: "Table", name: str) -> str:
+    """By the column's own cells or, where those could be either, by the other columns."""
+    if known := table.spellings.get((name, "mark")) or table.options.decimal:
+        return known
+    column = table.text(name)
+    if numbers.all_whole(column.head(_SAMPLE_ROWS)) and numbers.all_whole(column):
+        return "."
+    marked = column.head(_SAMPLE_ROWS).str.contains(numbers.MARKS).arg_true()
+    votes = numbers.decimal_votes(column.gather(marked))
+    # A few cells may be damaged ones, so a sample decides only by a wide margin.
+    if max(votes.values()) < 10 * (min(votes.values()) + 1) and len(column) > _SAMPLE_ROWS:
+        marked = column.str.contains(numbers.MARKS).arg_true()
+        votes = numbers.decimal_votes(column.gather(marked).unique())
+    if any(votes.values()):
+        return table.spellings.setdefault((name, "mark"), max(votes, key=votes.__getitem__))
+    open_rows = marked.filter(numbers.undecided(column.gather(marked))) if len(marked) else marked
+    return _mark_from_other_columns(table, name, open_rows) if len(open_rows) else "."
+
+
+def _mark_from_other_columns(table: "Table", name: str, open_rows: pl.Series) -> str:
+    commas = int(table.text(name).gather(open_rows).str.contains(",", literal=True).sum())
+    elsewhere = [mark for mark, votes in table.decimal_votes.items() if votes]
+    favours_points = table.separator not in (";", "\t", "|")
+    # In a comma-separated file, another column's "1,3" is as likely a list as a number.
+    trusts_commas = table.separator != "," and (commas or not favours_points)
+    if elsewhere == ["."] or (elsewhere == [","] and trusts_commas):
+        return elsewhere[0]
+    if favours_points and elsewhere != [","] and not commas:
+        return "."
+    if table.separator == "," and not elsewhere and commas >= _ENOUGH_THOUSANDS:
+        return "."
+    raise Ambiguous(
+        f"{table.show(name, open_rows[0])} could have a decimal mark or a thousands separator; "
+        "say which mark is the decimal one with --decimal . or --decimal ,"
+    )
+
+
+def date_order(table: "Table", name: str, readings: pl.DataFrame) -> str:
+    if known := table.options.date_order or table.spellings.get((name, "order")):
+        return known
+    order, *others = times.likeliest_orders(readings)
+    if not others:
+        table.spellings[name, "order"] = order
+    for other in others:
+        if len(differ := (readings[order] != readings[other]).arg_true()):
+            raise Ambiguous(
+                f"{table.show(name, differ[0])} could be read with --date-order {order} or "
+                f"--date-order {other}, and no cell shows which"
+            )
+    return order
+
+
+def refuse_fractions(table: "Table", name: str, values: ArrayLike) -> None:
+    """For a column that had % signs in training."""
+    if _may_be_fractions(values) and not len(_percent_rows(table, name)):
+        raise InvalidInput(
+            f"{table.show(name, np.flatnonzero(np.nan_to_num(values))[0])} could be a fraction or "
+            "a percentage; write the column with % signs, as in training, such as by saving the "
+            "sheet as CSV"
+        )
+
+
+def refuse_percentages(table: "Table", name: str, trained: ArrayLike) -> None:
+    """For a column that had none, and whose values in training were like `trained`."""
+    if _may_be_fractions(trained) and len(rows := _percent_rows(table, name)):
+        raise InvalidInput(
+            f"{table.show(name, rows[0])} is a percentage, where training's numbers had no % and "
+            "may have been fractions; write the column as in training, such as 0.12 for a "
+            "workbook's 12%"
+        )
+
+
+def _may_be_fractions(values: ArrayLike) -> bool:
+    """A workbook holds 12% as 0.12, where a text file's 12% is read as 12."""
+    sizes = np.abs(np.nan_to_num(values))
+    return bool(sizes.any() and np.median(sizes[sizes > 0]) <= _LARGEST_FRACTION)
+
+
+def _percent_rows(table: "Table", name: str) -> pl.Series:
+    return table.text(name).str.contains("[%\uff05]").arg_true()

@@ -1,0 +1,65 @@
+"""Scoring a fitted model on rows that it did not train on, beside the baselines."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlpserve.scoring.scores import scores
+from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.evaluation import measures
+from mlpserve_training.evaluation.baselines import Baseline, fit_baselines, sample
+from mlpserve_training.evaluation.measures import Predict
+from mlpserve_training.evaluation.verdict import Verdict, beats_the_mean, verdict
+from mlpserve_training.fitting.fitted import Fitted
+from mlpserve_training.recipe.sections import Recipe
+
+_SCORED_TRAINING_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, dict[str, float | None]]  # by "train", "validation" and "test"
+    baselines: tuple[Baseline, ...]  # on the test rows or, with none, on validation rows
+    verdict: Verdict
+    aim: float | None  # the share of rows that the intervals should cover, if there are any
+    coverage: measures.Coverage | None  # on the test rows
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """As the manifest holds them."""
+        found: dict[str, Any] = {"baselines": {one.name: one.scores for one in self.baselines}}
+        if self.aim:
+            share, width = (
+                (self.coverage.share, self.coverage.width) if self.coverage else [None] * 2
+            )
+            found["intervals"] = {"nominal": self.aim, "coverage": share, "width": width}
+        return self.scores | found
+
+
+def evaluate(dataset: Dataset, recipe: Recipe, fitted: Fitted, predict: Predict) -> Evaluation:
+    train, test = dataset.train, dataset.test
+    fit_rows, held_rows = fitted.folds[-1]
+    seen = sample(train.take(fit_rows) if len(fitted.folds) == 1 else train, _SCORED_TRAINING_ROWS)
+    scored = {"train": scores(seen.target, predict(seen.features)[0])}
+    unseen = []  # actual values and predictions
+    if len(held_rows):
+        guesses = fitted.held_predictions or [predict(train.features[held_rows])[0]]
+        actual = [train.target[held] for _, held in fitted.folds]
+        # With no test rows, only the fold that the baselines are scored on.
+        used = slice(None) if len(test) else slice(-1, None)
+        scored["validation"] = scores(np.concatenate(actual[used]), np.concatenate(guesses[used]))
+        unseen.append((np.concatenate(actual), np.concatenate(guesses)))
+    aim, coverage = recipe.serving.coverage if recipe.intervals else None, None
+    if len(test):
+        answers = measures.Answers("test", test, predict(test.features))
+        scored["test"] = scores(answers.actual, answers.predicted)
+        unseen.append((answers.actual, answers.predicted))
+        coverage = measures.overall(answers) if aim else None
+    else:
+        train, test = train.take(fit_rows), train.take(held_rows)
+    baselines = fit_baselines(dataset, train, test, recipe.seed)
+    part = "test" if "test" in scored else "validation"
+    useful = bool(unseen) and beats_the_mean(unseen, float(train.target.mean()))
+    judged = verdict(scored.get(part, {}).get("rmse"), baselines, part, useful)
+    return Evaluation(scored, baselines, judged, aim, coverage)
