@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mlpserve.base.formatting import counted
 from mlpserve_loadtests import Dialect
 
 OURS = ("mlpserve", "mlpserve-h2corn", "mlpserve-unbatched")
@@ -27,6 +28,7 @@ class Cell:
     in_flight: int  # connections for REST, calls for unary gRPC, streams for streaming gRPC
     servers: tuple[str, ...]
     rows: int = 1
+    traced: bool = False  # each request has its own `traceparent` and `x-request-id`
 
     @property
     def rest(self) -> bool:
@@ -43,9 +45,8 @@ class Cell:
         if self.rows > 1:
             return f"{_TITLES[self.dialect]}{network}, {self.rows:,} rows"
         unit = "connection" if self.rest else "call" if self.dialect == "grpc" else "stream"
-        return f"{_TITLES[self.dialect]}{network}, {self.in_flight} {unit}" + "s" * (
-            self.in_flight > 1
-        )
+        count = counted(self.in_flight, unit)
+        return f"{_TITLES[self.dialect]}{network}, {count}" + ", traced" * self.traced
 
 
 def _one_row(dialect: Dialect, network: str, connections: int) -> Cell:

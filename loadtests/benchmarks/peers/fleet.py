@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -27,6 +27,8 @@ from .recipes import Settings, Site
 
 _START_SECONDS = 90
 _TOOLS = ("wrk", "h2load", "taskset", "chrt")
+
+Publish = Callable[[Path, Sequence[int]], Path]
 
 
 class Failed(Exception):
@@ -134,7 +136,7 @@ class Server:
 class Fleet:
     """Moves this process, and so the load generators, to one core. The servers get another."""
 
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, cache: Path, publish: Publish = workload.publish) -> None:
         missing = [tool for tool in _TOOLS if not shutil.which(tool)]
         if missing:
             raise Failed(f"these programs are not on PATH: {', '.join(missing)}")
@@ -148,8 +150,7 @@ class Fleet:
         self._scratch = tempfile.TemporaryDirectory(prefix="peers-")
         self.folder = Path(self._scratch.name)
         self._graphs = {
-            name: workload.publish(self.folder / name, layers)
-            for name, layers in workload.LAYERS.items()
+            name: publish(self.folder / name, layers) for name, layers in workload.LAYERS.items()
         }
         self._workloads: dict[tuple[str, int, Dialect], workload.Workload] = {}
         self._kept: dict[tuple[str, str, str], Server] = {}

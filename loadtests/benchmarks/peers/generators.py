@@ -8,12 +8,15 @@ import signal
 import struct
 import subprocess
 import time
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 
 from mlpserve.client import rest
+from mlpserve_loadtests.traffic.dialects import Request
 from mlpserve_proto import SERVICE
 
 from . import recipes
@@ -24,6 +27,7 @@ from .workload import Workload
 Run = dict[str, float]
 
 STREAM_MESSAGES = 256
+_TRACED_REQUESTS = 8192
 _SCRIPT = Path(__file__).with_name("wrk.lua")
 _FRAME = struct.Struct(">BI")
 
@@ -33,13 +37,21 @@ def load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes
     before = _children_cpu()
     if cell.rest:
         path, host = recipes.path(server.name, work.dialect), f"127.0.0.1:{server.site.http_port}"
-        requests = (rest.http("POST", path, host, headers, body) for body, headers in work.requests)
+        sent = _traced(work.requests) if cell.traced else work.requests
+        requests = (rest.http("POST", path, host, headers, body) for body, headers in sent)
         run = wrk(server, requests, cell.in_flight, seconds)
     else:
         run = _h2load(server, cell, work, seconds, reply_bytes)
     if run["errors"]:
         raise server.failure(f"failed {run['errors']} requests in {cell.name}")
     return run | {"generator_cpu": (_children_cpu() - before) / run["seconds"]}
+
+
+def _traced(requests: list[Request]) -> Iterator[Request]:
+    """As a service mesh forwards them, with far more distinct ids than a server could cache."""
+    for body, headers in islice(cycle(requests), _TRACED_REQUESTS):
+        trace = f"00-{random.randbytes(16).hex()}-{random.randbytes(8).hex()}-01"
+        yield Request(body, {**headers, "traceparent": trace, "x-request-id": str(uuid.uuid4())})
 
 
 def wrk(server: Server, requests: Iterable[bytes], connections: int, seconds: float) -> Run:
@@ -73,7 +85,9 @@ def _h2load(server: Server, cell: Cell, work: Workload, seconds: float, reply_by
     # A count of calls, not a time: Triton can crash when a client leaves with calls in flight.
     first = cell.in_flight * (1 if streaming else 8)
     calls = max(first, round(server.pace.get(cell.name, 0) * seconds / 4) * 4)
-    command = ["h2load", "-c4", f"-m{cell.in_flight // 4}", f"-n{calls}", "-N10s"]
+    connections = min(cell.in_flight, 4)
+    command = ["h2load", f"-c{connections}", f"-m{cell.in_flight // connections}"]
+    command += [f"-n{calls}", "-N10s"]
     command += ["-d", str(body), f"--log-file={log}"]
     command += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
     command += [f"http://127.0.0.1:{server.site.grpc_port}/{SERVICE}/{method}"]

@@ -72,6 +72,11 @@ def path(server: str, dialect: Dialect) -> str:
     return dialects.infer_path(dialect, MODEL)
 
 
+def python_path(checkout: Path) -> str:
+    """The PYTHONPATH under which this environment runs another checkout's mlpserve."""
+    return os.pathsep.join(str(checkout / part) for part in ("server", "proto", "loadtests"))
+
+
 def launcher(server: str, settings: Settings, site: Site) -> tuple[list[str], dict[str, str]]:
     """The command and its environment. Writes whatever files the server needs."""
     shared = {"graph": str(site.graph), "features": FEATURES}
@@ -84,6 +89,8 @@ def launcher(server: str, settings: Settings, site: Site) -> tuple[list[str], di
         command = [python, "-m", "mlpserve", "serve", "--models", site.graph.parents[2]]
         command += ["--http-port", site.http_port, "--grpc-port", site.grpc_port]
         command += [*_OUR_FLAGS[server], *settings.get("flags", ())]
+        if checkout := settings.get("checkout"):
+            env["PYTHONPATH"] = python_path(Path(checkout))
     elif server == "mosec":
         command += ["--address", "127.0.0.1", "--port", site.http_port, "--log-level", "error"]
         command += ["--path", site.folder / "sockets", "--timeout", 30_000]
