@@ -17,6 +17,7 @@ from mlpserve.client.rest_blocking import Transport
 from mlpserve.errors import InvalidInput, MlpserveError, quote
 from mlpserve.features.kinds import Category, Feature, Number
 from mlpserve.features.schema import Schema
+from mlpserve.protocol.codec import MALFORMED
 from mlpserve.protocol.tensors import DTYPES
 from mlpserve_loadtests.traffic import dialects
 from mlpserve_proto import SERVICE
@@ -72,7 +73,7 @@ def discover(endpoint: Endpoint, model: str) -> Target:
         )
         schema = Schema(**interface["schema"]) if interface else _schema_of(name, slots)
         server = f"{about['name']} {about.get('version', '')}".strip()
-    except dialects.MALFORMED:
+    except MALFORMED:
         raise MlpserveError(f"{endpoint} does not speak the Open Inference Protocol") from None
     return Target(endpoint, name, version, server, slots, schema, bool(interface))
 

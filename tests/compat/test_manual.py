@@ -12,7 +12,7 @@ from mlpserve import errors
 from mlpserve.features.kinds import Category, Number
 from mlpserve.features.schema import Schema
 from mlpserve.protocol.grpc_status import CODES
-from mlpserve.protocol.http_status import STATUSES
+from mlpserve.protocol.http import STATUSES
 from mlpserve.serving.settings import Settings
 from mlpserve_training.demo import TURBINES, write_wind_table
 from tests.support.bundles import publish

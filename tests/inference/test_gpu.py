@@ -18,7 +18,7 @@ from mlpserve.inference.gpu_engine import GPU_PIECE_ROWS, BoundEngine, bucket_fo
 from mlpserve.inference.placement import Workload, choose, gpu_for
 from mlpserve.inference.predictor import Predictor
 from mlpserve.prediction import OUTPUTS
-from mlpserve.rest.named import decode_predict
+from mlpserve.protocol.named import decode_predict
 from mlpserve.serving import describe
 from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.service import Call, Service

@@ -18,8 +18,8 @@ from typing import Self
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from mlpserve.protocol.http import Request
 from mlpserve_loadtests import Dialect
-from mlpserve_loadtests.traffic.dialects import Request
 
 from . import recipes, workload
 from .cells import EMPTY, TRAINED, Cell, spoken

@@ -15,8 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpserve.client import rest
-from mlpserve_loadtests.traffic.dialects import Request
+from mlpserve.protocol.http import Request, serialise
 from mlpserve_proto import SERVICE
 
 from . import recipes
@@ -38,7 +37,7 @@ def load(server: Server, cell: Cell, work: Workload, seconds: float, reply_bytes
     if cell.rest:
         path, host = recipes.path(server.name, work.dialect), f"127.0.0.1:{server.site.http_port}"
         sent = _traced(work.requests) if cell.traced else work.requests
-        requests = (rest.http("POST", path, host, headers, body) for body, headers in sent)
+        requests = (serialise("POST", path, host, headers, body) for body, headers in sent)
         run = wrk(server, requests, cell.in_flight, seconds)
     else:
         run = _h2load(server, cell, work, seconds, reply_bytes)

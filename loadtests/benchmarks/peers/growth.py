@@ -18,9 +18,11 @@ from statistics import median
 import uvloop
 
 from mlpserve.client.endpoint import Endpoint
+from mlpserve.protocol import named
+from mlpserve.protocol.http import Request
 from mlpserve_loadtests import Dialect
 from mlpserve_loadtests.target import discover
-from mlpserve_loadtests.traffic import dialects, script
+from mlpserve_loadtests.traffic import script
 from mlpserve_loadtests.traffic.checking import Checker
 
 from . import generators, recipes, workload
@@ -105,8 +107,8 @@ class Servers:
         flags = ["--api-keys-file", folder / "keys"] if setup.keys else []
         server = self._fleet.launch("mlpserve", graph, {"flags": [*map(str, flags)]})
         row = dict.fromkeys((f"x{at}" for at in range(setup.features)), None if setup.levels else 0)
-        body, headers = dialects.named_request([row])
-        probe = dialects.Request(body, {**headers, "x-api-key": _KEY})
+        body, headers = named.write_request([row])
+        probe = Request(body, {**headers, "x-api-key": _KEY})
         self.launch_seconds[setup] = server.first_prediction("named", probe)
         return server
 

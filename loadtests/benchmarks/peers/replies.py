@@ -7,6 +7,8 @@ import aiohttp
 import grpc
 import numpy as np
 
+from mlpserve.protocol.codec import MALFORMED
+from mlpserve.protocol.http import Request
 from mlpserve_loadtests.traffic import dialects
 from mlpserve_proto import SERVICE
 
@@ -25,12 +27,12 @@ def check(server: Server, cell: Cell, work: Workload) -> int:
         replies = asyncio.run(fetch(server, cell, work))
         if server.name != EMPTY:
             answers = np.array(
-                [dialects.READERS[work.dialect](one).values for one in replies], float
+                [dialects.READERS[work.dialect](one).outputs[0].numbers() for one in replies], float
             )
             if answers.shape != work.expected.shape:
                 raise ValueError(f"the answers have the shape {answers.shape}")
             np.testing.assert_allclose(answers, work.expected, rtol=1e-4, atol=1e-4)
-    except (AssertionError, aiohttp.ClientError, grpc.RpcError, *dialects.MALFORMED) as error:
+    except (AssertionError, aiohttp.ClientError, grpc.RpcError, *MALFORMED) as error:
         raise server.failure(f"answered wrongly in {cell.name}: {error}") from None
     return min(map(len, replies))
 
@@ -41,7 +43,7 @@ async def _rest(server: Server, cell: Cell, work: Workload) -> list[bytes]:
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
 
-        async def post(request: dialects.Request) -> bytes:
+        async def post(request: Request) -> bytes:
             async with session.post(url, data=request.body, headers=request.headers) as reply:
                 reply.raise_for_status()
                 return await reply.read()
@@ -61,11 +63,11 @@ async def _grpc(server: Server, cell: Cell, work: Workload) -> list[bytes]:
 
 
 async def _all(
-    send: Callable[[dialects.Request], Awaitable[bytes]], cell: Cell, work: Workload
+    send: Callable[[Request], Awaitable[bytes]], cell: Cell, work: Workload
 ) -> list[bytes]:
     slots = asyncio.Semaphore(cell.in_flight)
 
-    async def one(request: dialects.Request) -> bytes:
+    async def one(request: Request) -> bytes:
         async with slots:
             return await send(request)
 

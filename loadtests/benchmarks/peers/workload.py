@@ -16,6 +16,8 @@ from mlpserve.bundles.store import Store
 from mlpserve.features.kinds import Number
 from mlpserve.features.schema import Schema
 from mlpserve.inference.devices import cpu_session
+from mlpserve.protocol import named
+from mlpserve.protocol.http import Request
 from mlpserve_loadtests import Dialect
 from mlpserve_loadtests.traffic import dialects
 
@@ -29,7 +31,7 @@ LAYERS = {"small": (13, 64, 64, 1), "large": (13, 512, 512, 512, 1)}
 @dataclass(frozen=True)
 class Workload:
     dialect: Dialect
-    requests: list[dialects.Request]
+    requests: list[Request]
     expected: NDArray[np.float32]  # [requests, rows]
 
 
@@ -105,12 +107,7 @@ def _rows(count: int, seed: int, width: int = len(FEATURES)) -> NDArray[np.float
     return np.random.default_rng(seed).uniform(-2, 2, (count, width)).round(4)
 
 
-def _request(dialect: Dialect, rows: NDArray[np.float64]) -> dialects.Request:
+def _request(dialect: Dialect, rows: NDArray[np.float64]) -> Request:
     if dialect == "named":
-        return dialects.named_request(
-            [dict(zip(FEATURES, row, strict=True)) for row in rows.tolist()]
-        )
-    inputs = [dialects.Input("features", "FP32", rows.astype(np.float32))]
-    if dialect in ("grpc", "stream"):
-        return dialects.grpc_request(MODEL, "", inputs)
-    return dialects.json_request(inputs) if dialect == "json" else dialects.binary_request(inputs)
+        return named.write_request([dict(zip(FEATURES, row, strict=True)) for row in rows.tolist()])
+    return dialects.tensor_request(dialect, [("features", "FP32", rows.astype(np.float32))], MODEL)

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from mlpserve.errors import InvalidInput, quote
+from mlpserve.protocol.codec import MALFORMED
 from mlpserve_loadtests.traffic import connections, dialects
 from mlpserve_loadtests.traffic.connections import Failure
 from mlpserve_loadtests.traffic.script import Script
@@ -23,7 +24,7 @@ class Checker:
         self._script, self._compare = script, compare
         self._read = dialects.READERS[script.dialect]
         self._good: dict[int, bytes] = {}  # a reply that has passed need not be parsed again
-        self._known: dict[tuple[int, str | None], list[float]] = {}  # by request and version
+        self._known: dict[tuple[int, str], list[float]] = {}  # by request and version
         self._spread = 0.0
 
     async def learn(self, timeout: float) -> None:
@@ -48,10 +49,11 @@ class Checker:
         if self._good.get(request) == reply:
             return
         try:
-            values, version = self._read(reply)
+            version, (first, *_), _ = self._read(reply)
+            values = first.numbers().tolist()
             finite = math.isfinite(sum(values))
             known = self._known.get((request, version))
-        except dialects.MALFORMED:
+        except MALFORMED:
             raise Failure(WRONG, "the reply's first output is not a list of numbers") from None
         rows = self._script.rows
         if not values or len(values) % rows or (known and len(known) != len(values)):

@@ -10,6 +10,7 @@ import grpc
 import httptools
 
 from mlpserve.client import rpc
+from mlpserve.protocol.codec import MALFORMED
 from mlpserve_loadtests.traffic import dialects
 from mlpserve_loadtests.traffic.script import Script
 from mlpserve_proto import SERVICE
@@ -197,7 +198,7 @@ class _Stream:
                 self._deliver(payload)
         except grpc.RpcError as error:
             ending = _status(error)
-        except dialects.MALFORMED:
+        except MALFORMED:
             ending = "stream error", "the reply is not a ModelStreamInferResponse to a request"
         finally:
             stream.cancel()

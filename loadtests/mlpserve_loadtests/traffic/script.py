@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpserve.client import rest
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.examples import example_rows
+from mlpserve.protocol import http, named
 from mlpserve.protocol.tensors import DTYPES
 from mlpserve_loadtests import Dialect
 from mlpserve_loadtests.target import Slot, Target
@@ -77,26 +77,26 @@ def write(target: Target, dialect: Dialect, cells: Cells, rows: int) -> Script:
     step = min(rows, -(-len(cells) // _FEWEST_REQUESTS))
     picks = [np.arange(at, at + rows) % len(cells) for at in range(0, len(cells), step)]
     if dialect == "named":
-        named = [dict(zip(target.schema.names, row, strict=True)) for row in cells.tolist()]
-        requests = [dialects.named_request([named[at] for at in pick.tolist()]) for pick in picks]
+        dicts = [dict(zip(target.schema.names, row, strict=True)) for row in cells.tolist()]
+        requests = [named.write_request([dicts[at] for at in pick.tolist()]) for pick in picks]
     else:
         whole = [(slot, _tensor(slot, cells[:, columns])) for slot, columns in _columns(target)]
-        inputs = (
-            [dialects.Input(s.name, s.datatype, all_[pick]) for s, all_ in whole] for pick in picks
-        )
-        if target.endpoint.grpc:
-            model = target.model, target.version
-            messages = [
-                dialects.grpc_request(*model, one, str(at)) for at, one in enumerate(inputs)
-            ]
-            return Script(target.endpoint, dialect, rows, [one.body for one in messages])
         requests = [
-            *map(dialects.json_request if dialect == "json" else dialects.binary_request, inputs)
+            dialects.tensor_request(
+                dialect,
+                [(slot.name, slot.datatype, values[pick]) for slot, values in whole],
+                target.model,
+                target.version,
+                id=str(at),
+            )
+            for at, pick in enumerate(picks)
         ]
+        if target.endpoint.grpc:
+            return Script(target.endpoint, dialect, rows, [one.body for one in requests])
     endpoint = target.endpoint
     path = endpoint.prefix + dialects.infer_path(dialect, target.model, target.version)
     payloads = [
-        rest.http("POST", path, endpoint.address, {**endpoint.headers, **headers}, body)
+        http.serialise("POST", path, endpoint.address, {**endpoint.headers, **headers}, body)
         for body, headers in requests
     ]
     return Script(endpoint, dialect, rows, payloads)

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mlpserve.client.messages import Input
 from mlpserve.features.encoded import UNSEEN, Matrix
 from mlpserve.features.kinds import Category
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import Validator
-from mlpserve.protocol.tensors import MATRIX, pack_text
+from mlpserve.protocol.tensors import MATRIX, Tensor, pack_text
 from mlpserve.scoring.frames import to_rows
 
 _TIME = np.dtype([("length", "<u4"), ("text", "S26"), ("zone", "S1")])
@@ -73,18 +72,17 @@ class Encoded:
     def rows_within(self, size: int) -> int:
         return max((size - self._head_bytes) // self._codec.row_bytes, 1)
 
-    def inputs(self, start: int, stop: int) -> list[Input]:
+    def inputs(self, start: int, stop: int) -> list[Tensor]:
         piece, shape = self._matrix[start:stop], (stop - start, 1)
         if self._whole:
-            return [Input(MATRIX, "FP64", (len(piece), piece.shape[1]), _pack_numbers(piece))]
+            return [Tensor(MATRIX, "FP64", (len(piece), piece.shape[1]), _pack_numbers(piece))]
         inputs = [
-            Input(name, datatype, shape, pack(column))
+            Tensor(name, datatype, shape, pack(column))
             for (name, datatype, pack), column in zip(self._codec.packs, piece.T, strict=True)
         ]
         for column, sent in self._doubtful.items():
             if own := {row - start: text for row, text in sent.items() if start <= row < stop}:
-                raw = self._codec.texts[column].pack(piece[:, column], own)
-                inputs[column] = inputs[column]._replace(raw=raw)
+                inputs[column].data = self._codec.texts[column].pack(piece[:, column], own)
         return inputs
 
 

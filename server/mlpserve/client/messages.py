@@ -1,26 +1,14 @@
 """What passes between the plan and a transport."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-import numpy as np
-import orjson
-
-from mlpserve.errors import MlpserveError, Overloaded, Remark, Unavailable
+from mlpserve.errors import MlpserveError, Overloaded, Unavailable
 from mlpserve.features.schema import Schema
-from mlpserve.prediction import Prediction
+from mlpserve.protocol.tensors import Tensor
 
 Kind = Literal["infer", "server", "ready", "model_ready", "interface", "index"]
-# What reading a reply raises when something other than mlpserve wrote it.
-UNREADABLE = (ValueError, KeyError, TypeError, AttributeError)
-
-
-class Input(NamedTuple):
-    name: str
-    datatype: str
-    shape: tuple[int, ...]
-    raw: bytes
 
 
 class Ask(NamedTuple):
@@ -29,7 +17,7 @@ class Ask(NamedTuple):
     kind: Kind
     model: str = ""
     version: str = ""
-    inputs: Sequence[Input] = ()
+    inputs: Sequence[Tensor] = ()
 
 
 class Carrier(Protocol):
@@ -62,13 +50,3 @@ class ModelMetadata:
 def failure(error: MlpserveError, pause: float = 0) -> Exception:
     """What a transport raises for an error of the server's."""
     return Transient(error, pause) if isinstance(error, Overloaded | Unavailable) else error
-
-
-def remarks(found: Iterable[dict[str, Any]]) -> list[Remark]:
-    return [Remark(one["row"], one["feature"], one["message"]) for one in found]
-
-
-def prediction(version: str, outputs: int, raw: bytes | memoryview, warnings: str) -> Prediction:
-    """`raw` is the outputs' FP64 values, one output after another."""
-    values = np.frombuffer(raw, "<f8").reshape(outputs, -1)
-    return Prediction(version, values, remarks(orjson.loads(warnings)) if warnings else ())

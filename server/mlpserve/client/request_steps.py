@@ -17,11 +17,12 @@ import numpy as np
 
 from mlpserve.client.codec import Codec, Encoded
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import UNREADABLE, Ask, ModelMetadata, Transient
+from mlpserve.client.messages import Ask, ModelMetadata, Transient
 from mlpserve.errors import InvalidInput, MlpserveError, ModelNotFound, Remark, TooLarge, quote
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import MAX_WARNINGS
 from mlpserve.prediction import Prediction
+from mlpserve.protocol.codec import MALFORMED
 
 T = TypeVar("T")
 Step = tuple[Ask, float] | float
@@ -141,7 +142,7 @@ class RequestSteps:
         try:
             schema, outputs = Schema.model_validate(found["schema"]), tuple(found["outputs"])
             return ModelMetadata(model, found["version"], schema, outputs, found["example"])
-        except UNREADABLE:
+        except MALFORMED:
             raise self._endpoint.foreign() from None
 
     def _ask(self, ask: Ask, deadline: float) -> Steps[Any]:

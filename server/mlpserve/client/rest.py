@@ -1,16 +1,19 @@
 """Requests and replies over REST, whichever library carries them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import UNREADABLE, Ask, Input, Kind, failure, prediction, remarks
+from mlpserve.client.messages import Ask, Kind, failure
 from mlpserve.errors import MlpserveError, ModelFault, Unavailable
-from mlpserve.protocol.http_status import STATUSES
+from mlpserve.protocol import infer_rest
+from mlpserve.protocol.codec import MALFORMED
+from mlpserve.protocol.http import STATUSES
+from mlpserve.protocol.tensors import remarks
 
-_LENGTH = "inference-header-content-length"
+_LENGTH = infer_rest.LENGTH_HEADER.decode()
 _ROUTES: dict[Kind, tuple[str, str]] = {
     "infer": ("POST", "/v2/models/{}/infer"),
     "server": ("GET", "/v2"),
@@ -33,33 +36,8 @@ def write(
     if ask.kind != "infer":
         return method, path, endpoint.headers, b'{"ready":true}' if ask.kind == "index" else None
     # In the body, since the server is quickest with headers that it has seen before.
-    body, headers = binary(ask.inputs, timeout=int(seconds * 1e6) + 1)
-    return method, path, endpoint.headers | headers, body
-
-
-def binary(inputs: Sequence[Input], **parameters: object) -> tuple[bytes, dict[str, str]]:
-    """The body and headers of a request whose tensors, there and back, are binary."""
-    tensors = [
-        {
-            "name": name,
-            "datatype": kind,
-            "shape": shape,
-            "parameters": {"binary_data_size": len(raw)},
-        }
-        for name, kind, shape, raw in inputs
-    ]
-    head = orjson.dumps(
-        {"inputs": tensors, "parameters": {"binary_data_output": True} | parameters}
-    )
-    headers = {"content-type": "application/octet-stream", _LENGTH: str(len(head))}
-    return b"".join([head, *(one.raw for one in inputs)]), headers
-
-
-def http(method: str, path: str, host: str, headers: Mapping[str, str], body: bytes) -> bytes:
-    """A whole request, as HTTP/1.1 sends it."""
-    every = {"host": host, "content-length": len(body), **headers}
-    lines = "".join([f"{name}: {value}\r\n" for name, value in every.items()])
-    return f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
+    body, headers = infer_rest.write_request(ask.inputs, timeout=int(seconds * 1e6) + 1)
+    return method, path, {**endpoint.headers, **headers}, body
 
 
 def read(endpoint: Endpoint, ask: Ask, status: int, headers: Mapping[str, str], body: bytes) -> Any:
@@ -68,13 +46,9 @@ def read(endpoint: Endpoint, ask: Ask, status: int, headers: Mapping[str, str], 
         raise failure(_error(endpoint, status, body), float(pause) if pause.isdecimal() else 0)
     try:
         if ask.kind == "infer":
-            length = int(headers[_LENGTH])
-            head = orjson.loads(body[:length])
-            warnings = head.get("parameters", {}).get("warnings", "")
-            raw = memoryview(body)[length:]
-            return prediction(head["model_version"], len(head["outputs"]), raw, warnings)
+            return infer_rest.read_reply(body, int(headers[_LENGTH])).prediction()
         return _described(ask, orjson.loads(body))
-    except UNREADABLE:
+    except MALFORMED:
         raise endpoint.foreign() from None
 
 
@@ -95,6 +69,6 @@ def _error(endpoint: Endpoint, status: int, body: bytes) -> MlpserveError:
     try:
         found = orjson.loads(body)
         message, details = str(found["error"]), remarks(found.get("details", ()))
-    except UNREADABLE:  # a proxy's page
+    except MALFORMED:  # a proxy's page
         message, details = f"{endpoint} answered with status {status}", []
     return _ERRORS.get(status, ModelFault if details else MlpserveError)(message, details)

@@ -14,6 +14,7 @@ import httptools
 from mlpserve.client import rest
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Ask, Transient
+from mlpserve.protocol import http
 
 _KEPT_CONNECTIONS = 64
 _READ_BYTES = 1 << 16
@@ -36,7 +37,7 @@ class Transport:
     ) -> "Reply":
         """Any one request and its reply. Raises `Transient` or an `MlpserveError`."""
         endpoint, deadline = self._endpoint, monotonic() + seconds
-        request = rest.http(method, path, endpoint.address, headers, body or b"")
+        request = http.serialise(method, path, endpoint.address, headers, body or b"")
         link, reply = self._reuse(), Reply()
         try:
             link = link or self._connect(deadline)

@@ -1,17 +1,18 @@
 """Requests and replies over gRPC, on a blocking channel or an asyncio one."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import grpc
 import orjson
-from google.protobuf.message import DecodeError
 
 from mlpserve import errors
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import UNREADABLE, Ask, Input, Kind, failure, prediction, remarks
+from mlpserve.client.messages import Ask, Kind, failure
+from mlpserve.protocol import infer_grpc
+from mlpserve.protocol.codec import MALFORMED
 from mlpserve.protocol.grpc_status import CODES, DETAILS_KEY, ERROR_KEY
+from mlpserve.protocol.tensors import remarks
 from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
 
@@ -84,14 +85,6 @@ def channel(library: Any, endpoint: Endpoint) -> Any:
     return library.secure_channel(target, grpc.ssl_channel_credentials(*contents), _OPTIONS)
 
 
-def infer_request(model: str, version: str, inputs: Iterable[Input], id: str = "") -> bytes:
-    request = pb.ModelInferRequest(model_name=model, model_version=version, id=id)
-    for name, datatype, shape, raw in inputs:
-        request.inputs.add(name=name, datatype=datatype, shape=shape)
-        request.raw_input_contents.append(raw)
-    return request.SerializeToString()
-
-
 def unanswered(endpoint: Endpoint, error: Any) -> errors.MlpserveError:
     if "http1.x server" in (error.details() or ""):  # gRPC's own words for the REST port
         return endpoint.foreign()
@@ -106,7 +99,7 @@ def _connect(library: Any, endpoint: Endpoint) -> tuple[Any, dict[Kind, Any]]:
 def _write(ask: Ask) -> bytes:
     match ask.kind:
         case "infer":
-            return infer_request(ask.model, ask.version, ask.inputs)
+            return infer_grpc.write_request(ask.model, ask.version, ask.inputs)
         case "model_ready":
             return pb.ModelReadyRequest(name=ask.model, version=ask.version).SerializeToString()
         case "interface":
@@ -118,12 +111,10 @@ def _write(ask: Ask) -> bytes:
 
 def _read(endpoint: Endpoint, ask: Ask, payload: bytes) -> Any:
     try:
+        if ask.kind == "infer":
+            return infer_grpc.read_reply(payload).prediction()
         reply = getattr(pb, f"{_METHODS[ask.kind]}Response").FromString(payload)
         match ask.kind:
-            case "infer":
-                raw, warnings = reply.raw_output_contents, reply.parameters.get("warnings")
-                text = warnings.string_param if warnings else ""
-                return prediction(reply.model_version, len(raw), b"".join(raw), text)
             case "interface":
                 return orjson.loads(reply.interface)
             case "index":
@@ -132,7 +123,7 @@ def _read(endpoint: Endpoint, ask: Ask, payload: bytes) -> Any:
                 about = {"name": reply.name, "version": reply.version}
                 return about | {"extensions": [*reply.extensions], "limits": dict(reply.limits)}
         return reply.ready
-    except (*UNREADABLE, DecodeError):
+    except MALFORMED:
         raise endpoint.foreign() from None
 
 

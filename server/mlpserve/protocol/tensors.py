@@ -5,14 +5,16 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from mlpserve.errors import InvalidInput, Remark, Unsupported, nearest, quote
 from mlpserve.features.encoded import Column
 from mlpserve.features.validator import Rows, Validator
+from mlpserve.prediction import Prediction
 
 MATRIX = "features"
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -38,6 +40,37 @@ class Tensor:
     shape: Sequence[int]
     # Raw little-endian bytes, a flat array, or a list from JSON (flat, or one list a row).
     data: bytes | memoryview | NDArray[Any] | list[Any]
+
+    @classmethod
+    def of(cls, name: str, datatype: str, values: NDArray[Any]) -> Self:
+        """The raw form of an array. Missing text is sent as empty text."""
+        text = datatype == "BYTES"
+        raw = pack_text(cell or "" for cell in values.ravel()) if text else values.tobytes()
+        return cls(name, datatype, values.shape, raw)
+
+    def numbers(self) -> NDArray[Any]:
+        """The values of a reply's output, flat."""
+        if isinstance(self.data, bytes | memoryview):
+            return np.frombuffer(self.data, DTYPES[self.datatype])
+        return np.ravel(self.data)
+
+
+class Answer(NamedTuple):
+    """A reply as a caller reads it, from mlpserve or from any other server."""
+
+    version: str
+    outputs: Sequence[Tensor]
+    warnings: str = ""  # JSON
+
+    def prediction(self) -> Prediction:
+        values = np.array([output.numbers() for output in self.outputs], np.float64, ndmin=2)
+        warnings = remarks(orjson.loads(self.warnings)) if self.warnings else ()
+        return Prediction(self.version, values, warnings)
+
+
+def remarks(found: Iterable[dict[str, Any]]) -> list[Remark]:
+    """A reply's warnings, or an error's details, from their JSON form."""
+    return [Remark(one["row"], one["feature"], one["message"]) for one in found]
 
 
 def to_rows(tensors: Sequence[Tensor], validator: Validator) -> Rows:

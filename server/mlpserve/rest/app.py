@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect
 
 from mlpserve.bundles.bundle import REPORT
 from mlpserve.errors import InvalidBundle, InvalidInput, MlpserveError, ModelNotFound, Unavailable
+from mlpserve.protocol.http import error_reply
 from mlpserve.rest import openapi, tfserving
-from mlpserve.rest.messages import error_reply
 from mlpserve.serving import describe
 from mlpserve.serving.monitoring import exposition
 from mlpserve.serving.service import Service

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlpserve.errors import MlpserveError, Unauthenticated
+from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest import routes
-from mlpserve.rest.messages import JSON, Reply, error_reply
 from mlpserve.serving.batcher import Abandoned
 from mlpserve.serving.body_limits import Body
 from mlpserve.serving.service import Call, Service, wait_unless_gone

@@ -1,4 +1,4 @@
-"""What a prediction request's path and headers ask for. Both ways in read them here."""
+"""What a prediction request's path and headers ask for. The fast path and ASGI share this."""
 
 import math
 import re
@@ -7,14 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 from mlpserve.errors import InvalidInput, quote
-from mlpserve.rest import infer, named
-from mlpserve.serving.service import Decode
+from mlpserve.protocol import infer_rest, named
+from mlpserve.protocol.codec import Decode
 
 _MODEL = r"/models/([^/:]+)(?:/versions/([^/:]+))?"
 _PATHS: dict[re.Pattern[str], Decode] = {
     re.compile(f"/v1{_MODEL}:predict"): named.decode_predict,
     re.compile(f"/v1{_MODEL}:regress"): named.decode_regress,
-    re.compile(f"/v2{_MODEL}/infer"): infer.decode,
+    re.compile(f"/v2{_MODEL}/infer"): infer_rest.decode,
 }
 
 
@@ -32,8 +32,10 @@ def match(path: str) -> Route | None:
 
 
 def decoder(route: Route, headers: Mapping[bytes, bytes]) -> Decode:
-    if route.decode is infer.decode and infer.LENGTH_HEADER in headers:
-        return partial(infer.decode, json_length=whole_number(headers, infer.LENGTH_HEADER))
+    if route.decode is infer_rest.decode and infer_rest.LENGTH_HEADER in headers:
+        return partial(
+            infer_rest.decode, json_length=whole_number(headers, infer_rest.LENGTH_HEADER)
+        )
     return route.decode
 
 

@@ -4,18 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 
-from mlpserve.errors import MlpserveError, Unavailable, quote
-from mlpserve.rpc import infer
-from mlpserve.rpc.calls import Context, authorise, field, parse
+from mlpserve.errors import MlpserveError, Unavailable
+from mlpserve.protocol import infer_grpc
+from mlpserve.rpc.calls import Context, authorise, parse
 from mlpserve.serving.service import Call, Service
 from mlpserve_proto import inference_pb2 as pb
 
 _READ_AHEAD = 256  # requests of one stream that may await their replies
 _READ_AHEAD_BYTES = 64 * 1024  # after a larger one, the stream catches up before it reads on
-_INFER_RESPONSE = pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
-_FINAL = pb.ModelInferResponse(
-    parameters={"triton_final_response": pb.InferParameter(bool_param=True)}
-).SerializeToString()
 
 
 class Predictions:
@@ -69,11 +65,11 @@ class Predictions:
                 if not waiting:
                     room.set()
                 try:
-                    reply = field(_INFER_RESPONSE, await answer + _FINAL)
+                    reply = infer_grpc.stream_reply(await answer)
                 except MlpserveError as error:
                     if strict:
                         raise
-                    reply = _failure(error, request_id)
+                    reply = infer_grpc.stream_failure(error, request_id)
                 yield reply
             if reader.cancelled():
                 raise Unavailable("the server is shutting down")
@@ -97,12 +93,5 @@ class Predictions:
             return "", None
         call.id = request_id = request.id
         name, version = request.model_name, request.model_version
-        slow = self._service.submit(call, name, version, infer.decode, request, len(payload))
+        slow = self._service.submit(call, name, version, infer_grpc.decode, request, len(payload))
         return request_id, slow
-
-
-def _failure(error: MlpserveError, request_id: str) -> bytes:
-    # Triton's Python client shows only the text, so the id goes there too.
-    message = f"request {quote(request_id)}: {error}" if request_id else str(error)
-    failed = pb.ModelStreamInferResponse(error_message=message, infer_response={"id": request_id})
-    return failed.SerializeToString()

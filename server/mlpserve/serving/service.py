@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from mlpserve import errors
 from mlpserve.features.validator import Rows
 from mlpserve.prediction import Prediction
+from mlpserve.protocol.codec import Decode, Decoded, Encode, Model
 from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.batcher import Abandoned
 from mlpserve.serving.body_limits import Intake
@@ -19,12 +20,6 @@ from mlpserve.serving.monitoring import drift, logs
 from mlpserve.serving.monitoring.metrics import SECONDS, Metrics, Snapshot, total
 from mlpserve.serving.settings import Settings
 from mlpserve.serving.versions.repository import Repository, Served
-
-Encode = Callable[[Prediction], Any]
-# A request's rows, how to write its reply, and the seconds that it will wait, if it says.
-Decoded = tuple[Rows, Encode, float | None]
-# Called with the request's payload. It may run on any thread.
-Decode = Callable[[Any, Served], Decoded]
 
 # A larger payload is decoded on a thread, which lets the loop answer others meanwhile.
 _INLINE_BYTES = 1 << 19
@@ -268,7 +263,7 @@ async def wait_unless_gone(
         raise Abandoned("the caller left")
 
 
-def _decoded(payload: Decoded, served: Served) -> Decoded:
+def _decoded(payload: Decoded, model: Model) -> Decoded:
     return payload
 
 

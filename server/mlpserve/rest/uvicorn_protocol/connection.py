@@ -13,7 +13,7 @@ import orjson
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from mlpserve.rest.messages import JSON, Reply
+from mlpserve.protocol.http import JSON, Reply
 from mlpserve.serving.body_limits import SMALL_BYTES
 from mlpserve.serving.service import Service
 from mlpserve.serving.settings import MAX_HEADER_BYTES

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import httptools
 
 from mlpserve.errors import MlpserveError
+from mlpserve.protocol.codec import Decode
+from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest import routes
-from mlpserve.rest.messages import JSON, Reply, error_reply
 from mlpserve.rest.uvicorn_protocol.connection import Connection
 from mlpserve.serving.body_limits import SMALL_BYTES
-from mlpserve.serving.service import LARGE_BYTES, Call, Decode, Service
+from mlpserve.serving.service import LARGE_BYTES, Call, Service
 
 _END_OF_HEAD = b"\r\n\r\n"
 _UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"}

@@ -1,5 +1,7 @@
 """The Open Inference Protocol's `infer` over REST, with JSON or binary tensors."""
 
+import json
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -7,10 +9,10 @@ import orjson
 
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.prediction import OUTPUTS, Prediction
-from mlpserve.protocol.tensors import Tensor, nan_to_null, read_parameters, select_outputs, to_rows
-from mlpserve.rest.messages import JSON, Reply, parse
-from mlpserve.serving.service import Decoded
-from mlpserve.serving.versions.repository import Served
+from mlpserve.protocol import tensors
+from mlpserve.protocol.codec import Decoded, Model
+from mlpserve.protocol.http import JSON, Reply, Request, parse
+from mlpserve.protocol.tensors import Answer, Tensor, nan_to_null
 
 LENGTH_HEADER = b"inference-header-content-length"
 
@@ -18,22 +20,63 @@ _Wanted = tuple[tuple[int, bool], ...]  # each output's index, and whether it go
 _ALL: dict[int, _Wanted] = {count: tuple((i, False) for i in range(count)) for count in (1, 3)}
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _BINARY = (b"content-type", b"application/octet-stream")
+_HEAD_BYTES = 4096
 
 
-def decode(body: bytes, served: Served, json_length: int | None = None) -> Decoded:
+def write_request(inputs: Sequence[Tensor], **parameters: object) -> Request:
+    """Raw tensors are sent as binary, and then the reply's are binary too."""
+    listed: list[dict[str, Any]] = []
+    raw = []
+    for one in inputs:
+        described = {"name": one.name, "datatype": one.datatype, "shape": one.shape}
+        if isinstance(one.data, bytes):
+            listed.append(described | {"parameters": {"binary_data_size": len(one.data)}})
+            raw.append(one.data)
+        else:
+            listed.append(described | {"data": one.data})
+    if not raw:
+        return Request(orjson.dumps({"inputs": listed}, option=_NUMPY))
+    head = orjson.dumps({"inputs": listed, "parameters": {"binary_data_output": True} | parameters})
+    headers = {"content-type": "application/octet-stream", LENGTH_HEADER.decode(): str(len(head))}
+    return Request(b"".join([head, *raw]), headers)
+
+
+def read_reply(body: bytes, json_length: int | None = None) -> Answer:
+    at = json_length or _json_length(body)
+    reply, outputs = orjson.loads(body[:at]), []
+    for output in reply["outputs"]:
+        if (data := output.get("data")) is None:
+            data = memoryview(body)[at : (at := at + output["parameters"]["binary_data_size"])]
+        outputs.append(Tensor(output.get("name", ""), output.get("datatype", ""), (-1,), data))
+    warnings = (reply.get("parameters") or {}).get("warnings", "")
+    return Answer(reply.get("model_version") or "", outputs, warnings)
+
+
+def _json_length(body: bytes) -> int:
+    """Found by parsing, since not every server can set `LENGTH_HEADER`."""
+    if b"binary_data_size" not in body:
+        return len(body)
+    decode = json.JSONDecoder().raw_decode
+    try:
+        return decode(body[:_HEAD_BYTES].decode("latin-1"))[1]
+    except ValueError:
+        return decode(body.decode("latin-1"))[1]
+
+
+def decode(body: bytes, model: Model, json_length: int | None = None) -> Decoded:
     """`json_length` is the value of `LENGTH_HEADER`: binary tensors follow that many bytes."""
     if json_length is not None and not 0 < json_length <= len(body):
         raise InvalidInput(
             f"Inference-Header-Content-Length must be the length of the JSON that starts the body: "
             f"from 1 to {len(body):,}, not {json_length:,}"
         )
-    request, lenient = parse(body[:json_length] if json_length else body, served)
+    request, lenient = parse(body[:json_length] if json_length else body, model.validator)
     inputs, request_id = request.get("inputs"), request.get("id")
     if type(inputs) is not list:
         raise InvalidInput('the body needs "inputs": a list of tensors')
     if request_id is not None and type(request_id) is not str:
         raise InvalidInput(f'"id" must be text, not {quote(request_id)}')
-    tensors: list[Tensor] = []
+    found: list[Tensor] = []
     at = json_length or len(body)
     for given in inputs:
         try:
@@ -45,7 +88,7 @@ def decode(body: bytes, served: Served, json_length: int | None = None) -> Decod
                     raise TypeError
         except (KeyError, TypeError):
             raise InvalidInput(
-                f'input {len(tensors)} needs a "name", a "datatype" and a "shape" of whole numbers'
+                f'input {len(found)} needs a "name", a "datatype" and a "shape" of whole numbers'
             ) from None
         data = given.get("data")
         size = _parameters(given)[0].get("binary_data_size") if "parameters" in given else None
@@ -59,39 +102,39 @@ def decode(body: bytes, served: Served, json_length: int | None = None) -> Decod
                 f'the input {quote(name)} needs either "data", as a list, or a "binary_data_size" '
                 "that fits in the bytes after the JSON"
             )
-        tensors.append(Tensor(name, datatype, shape, data))
+        found.append(Tensor(name, datatype, shape, data))
     if at != len(body):
         raise InvalidInput(f"the last {len(body) - at:,} bytes of the body belong to no input")
-    wanted, timeout = _ALL[len(served.outputs)], None
+    wanted, timeout = _ALL[len(model.outputs)], None
     if "parameters" in request or "outputs" in request:
         parameters, timeout = _parameters(request)
-        wanted = _wanted(request.get("outputs"), parameters.get("binary_data_output"), served)
-    encode = partial(_encode, served.name, request_id, wanted)
-    return to_rows(tensors, served.validator), encode, timeout
+        wanted = _wanted(request.get("outputs"), parameters.get("binary_data_output"), model)
+    encode = partial(_encode, model.name, request_id, wanted)
+    return tensors.to_rows(found, model.validator), encode, timeout
 
 
 def _parameters(holder: dict[str, Any]) -> tuple[dict[str, Any], float | None]:
     parameters = holder.get("parameters") or {}
     if type(parameters) is not dict:
         raise InvalidInput(f'"parameters" must be an object, not {quote(parameters)}')
-    return parameters, read_parameters(parameters)
+    return parameters, tensors.read_parameters(parameters)
 
 
-def _wanted(outputs: Any, binary: object, served: Served) -> _Wanted:
+def _wanted(outputs: Any, binary: object, model: Model) -> _Wanted:
     if not outputs:
-        return tuple((index, binary is True) for index in range(len(served.outputs)))
+        return tuple((index, binary is True) for index in range(len(model.outputs)))
     if type(outputs) is not list or not all(
         type(output) is dict and type(output.get("name")) is str for output in outputs
     ):
         raise InvalidInput('"outputs" must be a list of objects, each with a "name"')
-    indices = select_outputs([output["name"] for output in outputs], served.outputs)
+    indices = tensors.select_outputs([output["name"] for output in outputs], model.outputs)
     forms = [_parameters(output)[0].get("binary_data", binary) is True for output in outputs]
     return tuple(zip(indices, forms, strict=True))
 
 
 def _encode(name: str, request_id: str | None, wanted: _Wanted, answer: Prediction) -> Reply:
     values, raw = answer.values, []
-    head, pieces = _frame(name, answer.model_version, wanted, values.shape[1])
+    head, pieces = _reply_template(name, answer.model_version, wanted, values.shape[1])
     for index, binary, after in pieces:
         if binary:
             raw.append(values[index].tobytes())
@@ -109,7 +152,7 @@ def _encode(name: str, request_id: str | None, wanted: _Wanted, answer: Predicti
 
 
 @lru_cache(maxsize=1024)
-def _frame(
+def _reply_template(
     name: str, version: str, wanted: _Wanted, rows: int
 ) -> tuple[bytes, list[tuple[int, bool, bytes]]]:
     """A reply's JSON, less its last brace: what comes before the outputs' data, and after each."""

@@ -1,25 +1,49 @@
-"""JSON bodies in, and replies out."""
+"""What both REST dialects share: JSON bodies, messages, and errors with their statuses."""
 
 import codecs
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import orjson
 from pydantic_core import from_json
 
 from mlpserve import errors
-from mlpserve.protocol.http_status import STATUSES
-from mlpserve.serving.versions.repository import Served
+from mlpserve.features.validator import Validator
 
 Headers = tuple[tuple[bytes, bytes], ...]
 Reply = tuple[int, Headers, bytes]  # a plain tuple, since one is made for every request
 
 JSON: Headers = ((b"content-type", b"application/json"),)
 
+STATUSES: dict[type[errors.MlpserveError], int] = {
+    errors.InvalidInput: 400,
+    errors.Unsupported: 400,  # not 501: a proxy would count it against the server, and retry it
+    errors.Unauthenticated: 401,
+    errors.ModelNotFound: 404,
+    errors.TooLarge: 413,
+    errors.Overloaded: 429,
+    errors.Unavailable: 503,
+    errors.DeadlineExceeded: 504,
+}
 _HEADERS: dict[int, Headers] = {
     401: ((b"www-authenticate", b"Bearer"),),
     429: ((b"retry-after", b"1"),),
 }
 _COUNT_ABOVE_BYTES = 1 << 20
+
+
+class Request(NamedTuple):
+    """A prediction request as a caller sends it."""
+
+    body: bytes
+    headers: Mapping[str, str] = {"Content-Type": "application/json"}
+
+
+def serialise(method: str, path: str, host: str, headers: Mapping[str, str], body: bytes) -> bytes:
+    """A whole request, as HTTP/1.1 sends it."""
+    every = {"host": host, "content-length": len(body), **headers}
+    lines = "".join([f"{name}: {value}\r\n" for name, value in every.items()])
+    return f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
 
 
 def error_reply(error: errors.MlpserveError, request_id: str | None = None) -> Reply:
@@ -33,10 +57,10 @@ def error_reply(error: errors.MlpserveError, request_id: str | None = None) -> R
     return status, headers, orjson.dumps(body)
 
 
-def parse(body: bytes, served: Served) -> tuple[dict[str, Any], bool]:
+def parse(body: bytes, validator: Validator) -> tuple[dict[str, Any], bool]:
     """The body's object, and whether it may hold NaN or infinity, which strict JSON cannot."""
     if len(body) > _COUNT_ABOVE_BYTES:
-        _refuse_swelling(body, served)
+        _check_value_count(body, validator)
     try:
         parsed, lenient = orjson.loads(body), False
     except orjson.JSONDecodeError:
@@ -50,9 +74,9 @@ def parse(body: bytes, served: Served) -> tuple[dict[str, Any], bool]:
     return parsed, lenient
 
 
-def _refuse_swelling(body: bytes, served: Served) -> None:
+def _check_value_count(body: bytes, validator: Validator) -> None:
     """Parsed, `[[],[],...]` takes 30 times its size. Refuse what cannot be within the row limit."""
-    schema, rows = served.validator.schema, served.validator.max_rows
+    schema, rows = validator.schema, validator.max_rows
     most = 2 * rows * (len(schema.features) + len(schema.ignored) + 1)
     if body.count(b",") > most or body.count(b"[") + body.count(b"{") > most:
         raise errors.TooLarge(f"the body holds more values than the limit of {rows:,} rows allows")

@@ -1,6 +1,6 @@
 """Named features, in the shapes of TF Serving's `:predict` and `:regress`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -8,16 +8,25 @@ import orjson
 from mlpserve.errors import InvalidInput, TooLarge, quote
 from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
-from mlpserve.protocol.tensors import MATRIX
-from mlpserve.rest.messages import JSON, Reply, parse
-from mlpserve.serving.service import Decoded
-from mlpserve.serving.versions.repository import Served
+from mlpserve.protocol.codec import Decoded, Model
+from mlpserve.protocol.http import JSON, Reply, Request, parse
+from mlpserve.protocol.tensors import MATRIX, Answer, Tensor
 
 _MAX_REPEATED_VALUES = 1_000_000
 
 
-def decode_predict(body: bytes, served: Served) -> Decoded:
-    request, validator = parse(body, served)[0], served.validator
+def write_request(rows: Sequence[Mapping[str, object]]) -> Request:
+    return Request(orjson.dumps({"instances": rows}))
+
+
+def read_reply(body: bytes) -> Answer:
+    reply = orjson.loads(body)
+    output = Tensor("prediction", "FP64", (-1,), reply["predictions"])
+    return Answer(reply.get("model_version", ""), [output])
+
+
+def decode_predict(body: bytes, model: Model) -> Decoded:
+    request, validator = parse(body, model.validator)[0], model.validator
     if "inputs" not in request:
         rows, encode = _instances(request.get("instances"), validator), _encode_predictions
     elif "instances" in request:
@@ -29,20 +38,20 @@ def decode_predict(body: bytes, served: Served) -> Decoded:
     return rows, encode, None
 
 
-def decode_regress(body: bytes, served: Served) -> Decoded:
-    request = parse(body, served)[0]
+def decode_regress(body: bytes, model: Model) -> Decoded:
+    request = parse(body, model.validator)[0]
     examples, context = request.get("examples"), request.get("context", {})
     if type(examples) is not list or any(type(one) is not dict for one in [*examples, context]):
         raise InvalidInput('"examples" must be a list of objects, and "context" an object')
-    served.validator.check_count(len(examples))
+    model.validator.check_count(len(examples))
     if len(examples) * len(context) > _MAX_REPEATED_VALUES:
         raise TooLarge(f'"context" would be repeated to over {_MAX_REPEATED_VALUES:,} values')
-    served.validator.check_names(context.keys() | examples[0].keys())
+    model.validator.check_names(context.keys() | examples[0].keys())
     for row, example in enumerate(examples):
         if shared := example.keys() & context.keys():
             raise InvalidInput(f'row {row}: {quote(min(shared))} is also in "context"')
     rows = [{key: _single(value) for key, value in (context | one).items()} for one in examples]
-    return served.validator.rows(rows), _encode_results, None
+    return model.validator.rows(rows), _encode_results, None
 
 
 def _instances(rows: Any, validator: Validator) -> Rows:
