@@ -15,7 +15,7 @@ from mlpserve_loadtests.target import Target, batching, discover
 from mlpserve_loadtests.traffic import script
 from mlpserve_loadtests.traffic.checking import Checker
 from mlpserve_loadtests.traffic.loops import Load
-from mlpserve_loadtests.traffic.workers import Crew
+from mlpserve_loadtests.traffic.workers import WorkerPool
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Watcher(Protocol):
 
 
 def run(plan: BenchRun, watcher: Watcher) -> Result:
-    with Crew(plan.processes) as crew:  # first, so that the workers start up meanwhile
+    with WorkerPool(plan.processes) as pool:  # first, so that the workers start up meanwhile
         targets = [discover(endpoint, plan.model) for endpoint in plan.endpoints]
         dialects = [script.dialect_for(target, plan.dialect) for target in targets]
         prepared = []
@@ -51,8 +51,8 @@ def run(plan: BenchRun, watcher: Watcher) -> Result:
             prepared.append((target, requests, checker, len(cells)))
         series = []
         for target, requests, checker, _ in prepared:
-            crew.brief(requests, checker)
-            steps, best = _steps(plan, target, crew, watcher)
+            pool.set_script(requests, checker)
+            steps, best = _steps(plan, target, pool, watcher)
             series.append(
                 Series(str(target.endpoint), target.server, requests.dialect, steps, best)
             )
@@ -65,13 +65,13 @@ def run(plan: BenchRun, watcher: Watcher) -> Result:
 
 
 def _steps(
-    plan: BenchRun, target: Target, crew: Crew, watcher: Watcher
+    plan: BenchRun, target: Target, pool: WorkerPool, watcher: Watcher
 ) -> tuple[list[Step], Step | None]:
     def measure(load: Load) -> Step:
         watcher.started(load)
         scraped = target.native and not target.endpoint.grpc
         before = batching(target.endpoint, target.model) if scraped else None
-        tally = crew.run(load, watcher.progress)
+        tally = pool.run(load, watcher.progress)
         step = Step.of(load, tally, before, before and batching(target.endpoint, target.model))
         watcher.finished(step)
         return step

@@ -21,7 +21,8 @@ from mlpserve.prediction import OUTPUTS
 from mlpserve.protocol.named import decode_predict
 from mlpserve.serving import describe
 from mlpserve.serving.api_keys import Keys
-from mlpserve.serving.service import Call, Service
+from mlpserve.serving.request import RequestContext
+from mlpserve.serving.service import Service
 from mlpserve.serving.settings import Settings
 from tests.support.bundles import graph_of, linear, linear_graph, publish
 
@@ -173,7 +174,9 @@ async def test_a_device_fault_fails_its_batch_and_shows_until_the_device_recover
 
     def ask(x):
         answer = asyncio.get_running_loop().create_future()
-        service.begin(Call(service, "rest", answer), served, decode_predict, b'{"inputs":[%d]}' % x)
+        service.begin(
+            RequestContext(service, "rest", answer), served, decode_predict, b'{"inputs":[%d]}' % x
+        )
         return answer
 
     failed = await asyncio.gather(ask(2), ask(99), return_exceptions=True)

@@ -16,20 +16,20 @@ from mlpserve_loadtests.target import discover
 from mlpserve_loadtests.traffic import script
 from mlpserve_loadtests.traffic.checking import WRONG, Checker
 from mlpserve_loadtests.traffic.loops import Load
-from mlpserve_loadtests.traffic.workers import Crew
+from mlpserve_loadtests.traffic.workers import WorkerPool
 from tests.support.servers import Server
 
 LOAD = Load(concurrency=6, rate=None, warm_up=0, duration=0.15, timeout=20, channels=2)
 
 
 @pytest.fixture(scope="module")
-def crew():
-    with Crew(2) as workers:
+def pool():
+    with WorkerPool(2) as workers:
         yield workers
 
 
 @pytest.fixture
-def prepare(crew):
+def prepare(pool):
     """Returns a function that runs a load."""
 
     def prepare(url, model="m", dialect=None, rows=1, change=lambda cells: cells, compare=True):
@@ -38,11 +38,11 @@ def prepare(crew):
         requests = script.write(target, script.dialect_for(target, dialect), cells, rows)
         checker = Checker(requests, compare)
         uvloop.run(checker.learn(20))
-        crew.brief(requests, checker)
+        pool.set_script(requests, checker)
 
         def run(progress=lambda *_: None, **changes):
             load = replace(LOAD, **changes)
-            return Step.of(load, crew.run(load, progress), None, None)
+            return Step.of(load, pool.run(load, progress), None, None)
 
         return run
 

@@ -14,8 +14,10 @@ from mlpserve.errors import DeadlineExceeded, ModelFault, Overloaded
 from mlpserve.features.kinds import Number
 from mlpserve.features.schema import Schema
 from mlpserve.inference.predictor import Predictor
-from mlpserve.serving.batcher import Abandoned, Batcher
+from mlpserve.serving.batch import Abandoned
+from mlpserve.serving.batcher import Batcher
 from mlpserve.serving.monitoring.metrics import Metrics
+from mlpserve.serving.monitoring.observer import BatchObserver
 from mlpserve.serving.settings import Settings
 from tests.support.bundles import graph_of, publish
 
@@ -68,7 +70,9 @@ class Rig:
         self.predictor.run = lambda encoded: self.batches.append(len(encoded)) or run(encoded)
         self.predictor.engine.seconds = lambda rows: float(threaded)
         clock = lambda: self.loop.now  # noqa: E731
-        self.batcher = Batcher(self.predictor, Settings(**settings), Metrics(), self.loop, clock)
+        settings = Settings(**settings)
+        self.observer = BatchObserver(bundle, Metrics(), settings.drift_rows)
+        self.batcher = Batcher(self.predictor, settings, self.observer, self.loop, clock)
 
     def submit(self, *values, deadline=30.0):
         job = Job(self.predictor.validator.rows(values), deadline)
@@ -206,9 +210,9 @@ def test_the_drift_window_holds_the_latest_rows(bundle):
     for values in ([1] * 7, [1] * 25, [1000] * 4):
         rig.submit(*values)
         rig.drain()
-    bins = rig.batcher.window.snapshot("root", "1", now=0)["drift_bins", "root", "1", "x"]
+    bins = rig.observer.window.snapshot("root", "1", now=0)["drift_bins", "root", "1", "x"]
     assert (bins[0], bins[-2], np.sum(bins)) == (6, 4, 10)
-    assert rig.batcher.window.snapshot("root", "1", now=4000) == {("drift_rows", "root", "1"): [0]}
+    assert rig.observer.window.snapshot("root", "1", now=4000) == {("drift_rows", "root", "1"): [0]}
 
 
 def test_rows_can_stay_out_of_the_drift_window(bundle):
@@ -216,7 +220,7 @@ def test_rows_can_stay_out_of_the_drift_window(bundle):
     rig.submit(1, 1)
     rig.submit(4).rows.observed = False
     rig.drain()
-    assert rig.batcher.window.snapshot("root", "1", now=0)["drift_rows", "root", "1"] == [2]
+    assert rig.observer.window.snapshot("root", "1", now=0)["drift_rows", "root", "1"] == [2]
 
 
 def test_the_next_batch_runs_while_the_last_one_is_answered(bundle):

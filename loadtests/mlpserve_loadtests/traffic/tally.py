@@ -8,7 +8,7 @@ from hdrh.histogram import HdrHistogram
 _LONGEST = 2**38  # microseconds, about three days
 
 
-class Times:
+class LatencyHistogram:
     """An HDR histogram of durations, exact to three digits. It can be pickled."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Times:
     def record(self, seconds: float) -> None:
         self._counts.record_value(int(seconds * 1e6))
 
-    def add(self, other: "Times") -> None:
+    def add(self, other: "LatencyHistogram") -> None:
         self._counts.add(other._counts)
 
     def milliseconds(self, percentiles: list[float]) -> dict[float, float]:
@@ -37,8 +37,8 @@ class Times:
 
 class Tally:
     def __init__(self) -> None:
-        self.latency = Times()  # of good replies to the requests that were due in the window
-        self.lag = Times()  # how late the generator's own timers fired
+        self.latency = LatencyHistogram()  # of good replies to requests due in the window
+        self.lag = LatencyHistogram()  # how late the generator's own timers fired
         self.arrived = 0  # good replies that arrived in the window
         self.errors: Counter[str] = Counter()
         self.examples: dict[str, str] = {}

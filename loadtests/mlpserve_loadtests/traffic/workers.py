@@ -29,7 +29,7 @@ _LEAD_SECONDS = 0.02
 _REFRESH_SECONDS = 0.25
 
 
-class Crew:
+class WorkerPool:
     """For each load: workers connect and say so, get their start, report, and send a `Tally`."""
 
     def __init__(self, processes: int) -> None:
@@ -53,27 +53,27 @@ class Crew:
             worker.join()
             pipe.close()
 
-    def brief(self, script: Script, checker: Checker) -> None:
+    def set_script(self, script: Script, checker: Checker) -> None:
         """Set what the following loads send."""
         for at, pipe in enumerate(self._pipes):
-            _tell(pipe, (script, checker, at * len(script.payloads) // len(self._pipes)))
+            _send(pipe, (script, checker, at * len(script.payloads) // len(self._pipes)))
 
     def run(self, load: Load, progress: Progress) -> Tally:
         pipes = self._pipes[: load.concurrency]
         for at, pipe in enumerate(pipes):
             lanes = len(range(at, load.concurrency, len(pipes)))
-            _tell(pipe, replace(load, concurrency=lanes, rate=load.rate and load.rate / len(pipes)))
+            _send(pipe, replace(load, concurrency=lanes, rate=load.rate and load.rate / len(pipes)))
         for pipe in pipes:
-            _hear(pipe)
+            _receive(pipe)
         begin = time.monotonic() + _LEAD_SECONDS
         for at, pipe in enumerate(pipes):
             # Staggered, so that the workers' requests are evenly spaced, too.
-            _tell(pipe, begin + (min(at / load.rate, load.duration) if load.rate else 0))
+            _send(pipe, begin + (min(at / load.rate, load.duration) if load.rate else 0))
         total, counts = Tally(), dict.fromkeys(pipes, (0, 0))
         while pipes:
             ready = wait(pipes, _REFRESH_SECONDS)
             for pipe in [pipe for pipe in pipes if pipe in ready]:
-                if isinstance(message := _hear(pipe), Tally):
+                if isinstance(message := _receive(pipe), Tally):
                     total.add(message)
                     pipes.remove(pipe)
                 else:
@@ -83,12 +83,12 @@ class Crew:
         return total
 
 
-def _tell(pipe: Connection, message: object) -> None:
-    with suppress(ConnectionError):  # `_hear` comes next, and says so
+def _send(pipe: Connection, message: object) -> None:
+    with suppress(ConnectionError):  # `_receive` comes next, and says so
         pipe.send(message)
 
 
-def _hear(pipe: Connection) -> Any:
+def _receive(pipe: Connection) -> Any:
     try:
         return pipe.recv()
     except (EOFError, ConnectionError):
@@ -98,7 +98,7 @@ def _hear(pipe: Connection) -> Any:
 def _work(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers
     with suppress(EOFError, ConnectionError):  # unless it was killed itself
-        uvloop.run(_obey(pipe))
+        uvloop.run(_run_loads(pipe))
 
 
 def _report(pipe: Connection, replies: int, errors: int) -> None:
@@ -108,7 +108,7 @@ def _report(pipe: Connection, replies: int, errors: int) -> None:
         os._exit(1)
 
 
-async def _obey(pipe: Connection) -> None:
+async def _run_loads(pipe: Connection) -> None:
     """Reading the pipe blocks the loop, but only while there is no load."""
     alarm = Alarm()
     while True:

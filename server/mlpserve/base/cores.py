@@ -22,7 +22,7 @@ def usable_cores(
 
 
 @contextmanager
-def patient_threads() -> Iterator[None]:
+def batch_scheduled_threads() -> Iterator[None]:
     """Threads started inside wait for the event loop's turn to end, and do not pre-empt it.
 
     Where they share a core with it, a gRPC library's threads then hand over many events at once.

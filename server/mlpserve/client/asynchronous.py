@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mlpserve.client.base import BaseClient
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import Carrier, ModelMetadata, Transient
+from mlpserve.client.messages import ModelMetadata, Transient, Transport
 from mlpserve.client.request_steps import Steps, Version, advance
 from mlpserve.errors import MlpserveError
 from mlpserve.prediction import Prediction
@@ -40,25 +40,25 @@ class AsyncClient(BaseClient):
     async def predict_detailed(
         self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
     ) -> Prediction:
-        return await self._run(self._plan.predict(model, rows, version, timeout), _large(rows))
+        return await self._run(self._steps.predict(model, rows, version, timeout), _large(rows))
 
     async def ready(
         self, model: str | None = None, version: Version = None, *, timeout: float | None = None
     ) -> bool:
-        return await self._run(self._plan.ready(model, version, timeout))
+        return await self._run(self._steps.ready(model, version, timeout))
 
     async def metadata(
         self, model: str, version: Version = None, *, timeout: float | None = None
     ) -> ModelMetadata:
-        return await self._run(self._plan.metadata(model, version, timeout))
+        return await self._run(self._steps.metadata(model, version, timeout))
 
     async def models(self, *, timeout: float | None = None) -> dict[str, list[str]]:
-        return await self._run(self._plan.models(timeout))
+        return await self._run(self._steps.models(timeout))
 
     async def server_metadata(self, *, timeout: float | None = None) -> dict[str, Any]:
-        return await self._run(self._plan.server(timeout))
+        return await self._run(self._steps.server(timeout))
 
-    def _open(self, endpoint: Endpoint) -> Carrier:
+    def _open(self, endpoint: Endpoint) -> Transport:
         if endpoint.grpc:
             from mlpserve.client import rpc
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from mlpserve.client.endpoint import Endpoint, File
-from mlpserve.client.messages import Carrier
+from mlpserve.client.messages import Transport
 from mlpserve.client.request_steps import RequestSteps
 
 
@@ -20,12 +20,12 @@ class BaseClient(ABC):
         tls_key: File | None = None,
     ) -> None:
         self._endpoint = endpoint = Endpoint.of(url, api_key, tls_ca, tls_cert, tls_key)
-        self._plan, self._closed = RequestSteps(endpoint, timeout, retries), False
+        self._steps, self._closed = RequestSteps(endpoint, timeout, retries), False
         self._transport = self._open(endpoint)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._endpoint}>"
 
     @abstractmethod
-    def _open(self, endpoint: Endpoint) -> Carrier:
+    def _open(self, endpoint: Endpoint) -> Transport:
         """The transport, importing only the library that it needs."""

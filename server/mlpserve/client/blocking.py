@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mlpserve.client.base import BaseClient
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import Carrier, ModelMetadata, Transient
+from mlpserve.client.messages import ModelMetadata, Transient, Transport
 from mlpserve.client.request_steps import Steps, Version, advance
 from mlpserve.errors import MlpserveError
 from mlpserve.prediction import Prediction
@@ -50,29 +50,29 @@ class Client(BaseClient):
         self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
     ) -> Prediction:
         """As `predict`, with the version, the intervals, and the warnings as a list."""
-        return self._run(self._plan.predict(model, rows, version, timeout))
+        return self._run(self._steps.predict(model, rows, version, timeout))
 
     def ready(
         self, model: str | None = None, version: Version = None, *, timeout: float | None = None
     ) -> bool:
         """Whether the server, or a model, can answer now. False if the server is down."""
-        return self._run(self._plan.ready(model, version, timeout))
+        return self._run(self._steps.ready(model, version, timeout))
 
     def metadata(
         self, model: str, version: Version = None, *, timeout: float | None = None
     ) -> ModelMetadata:
         """The features and outputs of a version, or of the live one."""
-        return self._run(self._plan.metadata(model, version, timeout))
+        return self._run(self._steps.metadata(model, version, timeout))
 
     def models(self, *, timeout: float | None = None) -> dict[str, list[str]]:
         """Each model's versions that can be called."""
-        return self._run(self._plan.models(timeout))
+        return self._run(self._steps.models(timeout))
 
     def server_metadata(self, *, timeout: float | None = None) -> dict[str, Any]:
         """The server's `name`, `version`, `extensions` and `limits`."""
-        return self._run(self._plan.server(timeout))
+        return self._run(self._steps.server(timeout))
 
-    def _open(self, endpoint: Endpoint) -> Carrier:
+    def _open(self, endpoint: Endpoint) -> Transport:
         if endpoint.grpc:
             from mlpserve.client import rpc
 

@@ -83,10 +83,10 @@ class Endpoint:
     def unreachable(self, cause: object) -> Unavailable:
         return Unavailable(f"cannot reach {self}: {cause}")
 
-    def late(self) -> DeadlineExceeded:
+    def timed_out(self) -> DeadlineExceeded:
         return DeadlineExceeded(f"{self} did not answer within the timeout")
 
-    def foreign(self) -> MlpserveError:
+    def unreadable_reply(self) -> MlpserveError:
         return MlpserveError(
             f"the reply from {self} is not one that this mlpserve can read; "
             "by default, http:// goes with port 8000 and grpc:// with port 8001"

@@ -1,4 +1,4 @@
-"""What passes between the plan and a transport."""
+"""What passes between `request_steps` and a transport."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Ask(NamedTuple):
     inputs: Sequence[Tensor] = ()
 
 
-class Carrier(Protocol):
+class Transport(Protocol):
     """A transport. Its methods are coroutines in the asyncio ones."""
 
     def send(self, ask: Ask, seconds: float) -> Any:

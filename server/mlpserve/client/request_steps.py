@@ -31,7 +31,7 @@ Version = int | str | None
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _LONGEST_TIMEOUT = 1e6  # what "none" means: sockets and gRPC both want a finite number
-_REMEMBER_SECONDS = 10
+_CACHE_SECONDS = 10
 # The server decodes a larger request on a thread, one at a time, and neither side's caches hold it.
 _PIECE_BYTES = 1 << 20
 # Only these can be one segment of a path, whatever a proxy or the server decodes on the way.
@@ -40,7 +40,7 @@ _UNLISTED = re.compile(r"([\d,]+) more warnings .*")
 
 
 @dataclass(slots=True)
-class _Known:
+class _CachedModel:
     """What the server last said about a model, and about its own limits."""
 
     model: str
@@ -59,7 +59,7 @@ class RequestSteps:
             raise InvalidInput(f"retries must be 0 or more, not {quote(retries)}")
         self._endpoint, self._retries = endpoint, retries
         self._timeout = _seconds(math.inf if timeout is None else timeout)
-        self._known: dict[tuple[str, str], _Known] = {}
+        self._cache: dict[tuple[str, str], _CachedModel] = {}
 
     def ready(self, model: str | None, version: Version, timeout: float | None) -> Steps[bool]:
         try:
@@ -85,14 +85,16 @@ class RequestSteps:
         self, model: str, rows: Any, version: Version, timeout: float | None
     ) -> Steps[Prediction]:
         deadline, key = self._deadline(timeout), _named(model, version)
-        known = self._recall(key) or (yield from self._learn(key, deadline))
+        known = self._cached(key) or (yield from self._fetch(key, deadline))
         with suppress(InvalidInput):
             return (yield from self._predict(known, key[1], rows, deadline))
         # The schema may have changed, or a canary's may differ. This time, neither can be so.
-        known = yield from self._learn(key, deadline)
+        known = yield from self._fetch(key, deadline)
         return (yield from self._predict(known, known.version, rows, deadline))
 
-    def _predict(self, known: _Known, pin: str, rows: Any, deadline: float) -> Steps[Prediction]:
+    def _predict(
+        self, known: _CachedModel, pin: str, rows: Any, deadline: float
+    ) -> Steps[Prediction]:
         """Send the pieces in turn. Whichever version answers the first answers them all."""
         encoded = Encoded(rows, known.codec)
         size = min(known.most_rows, encoded.rows_within(known.most_bytes))
@@ -110,31 +112,33 @@ class RequestSteps:
             except MlpserveError as error:
                 raise _moved_error(error, start) from None
             if answer.values.shape[1] != stop - start or pin not in ("", answer.model_version):
-                raise self._endpoint.foreign()
+                raise self._endpoint.unreadable_reply()
             if not pin and answer.model_version != known.version:
                 key = (known.model, answer.model_version)
-                other = self._recall(key) or (yield from self._learn(key, deadline))
+                other = self._cached(key) or (yield from self._fetch(key, deadline))
                 if other.codec.reading != known.codec.reading:
                     return (yield from self._predict(other, other.version, rows, deadline))
             answers[start], start, pin = answer, stop, answer.model_version
         values = np.concatenate([answer.values for answer in answers.values()], axis=1)
         return Prediction(pin, values, _joined_warnings(answers))
 
-    def _recall(self, key: tuple[str, str]) -> _Known | None:
-        known = self._known.get(key)
+    def _cached(self, key: tuple[str, str]) -> _CachedModel | None:
+        known = self._cache.get(key)
         if known and (now := monotonic()) >= known.until:
-            known.until = now + _REMEMBER_SECONDS  # one caller asks again, while the others go on
+            known.until = now + _CACHE_SECONDS  # one caller asks again, while the others go on
             return None
         return known
 
-    def _learn(self, key: tuple[str, str], deadline: float) -> Steps[_Known]:
+    def _fetch(self, key: tuple[str, str], deadline: float) -> Steps[_CachedModel]:
         found = yield from self._metadata(*key, deadline)
         limits = (yield from self._ask(Ask("server"), deadline))["limits"]
         most_bytes, now = min(limits["request_bytes"], _PIECE_BYTES), monotonic()
-        until, codec = now + _REMEMBER_SECONDS, Codec(found.schema)
-        known = _Known(found.name, found.version, codec, limits["request_rows"], most_bytes, until)
-        fresh = {name: one for name, one in self._known.copy().items() if now < one.until}
-        self._known = fresh | {key: known}
+        until, codec = now + _CACHE_SECONDS, Codec(found.schema)
+        known = _CachedModel(
+            found.name, found.version, codec, limits["request_rows"], most_bytes, until
+        )
+        fresh = {name: one for name, one in self._cache.copy().items() if now < one.until}
+        self._cache = fresh | {key: known}
         return known
 
     def _metadata(self, model: str, version: str, deadline: float) -> Steps[ModelMetadata]:
@@ -143,7 +147,7 @@ class RequestSteps:
             schema, outputs = Schema.model_validate(found["schema"]), tuple(found["outputs"])
             return ModelMetadata(model, found["version"], schema, outputs, found["example"])
         except MALFORMED:
-            raise self._endpoint.foreign() from None
+            raise self._endpoint.unreadable_reply() from None
 
     def _ask(self, ask: Ask, deadline: float) -> Steps[Any]:
         """No request changes the server, so any may be repeated; only `Transient` is worth it."""
@@ -158,7 +162,7 @@ class RequestSteps:
                     raise failed.error from None
             attempt += 1
             yield pause
-        raise self._endpoint.late()
+        raise self._endpoint.timed_out()
 
     def _deadline(self, timeout: float | None) -> float:
         return monotonic() + (self._timeout if timeout is None else _seconds(timeout))

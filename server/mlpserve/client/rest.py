@@ -49,7 +49,7 @@ def read(endpoint: Endpoint, ask: Ask, status: int, headers: Mapping[str, str], 
             return infer_rest.read_reply(body, int(headers[_LENGTH])).prediction()
         return _described(ask, orjson.loads(body))
     except MALFORMED:
-        raise endpoint.foreign() from None
+        raise endpoint.unreadable_reply() from None
 
 
 def _described(ask: Ask, found: Any) -> Any:

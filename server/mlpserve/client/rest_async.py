@@ -39,11 +39,11 @@ class Transport:
             ):
                 content = await reply.read()
         except TimeoutError:
-            raise endpoint.late() from None
+            raise endpoint.timed_out() from None
         except aiohttp.ClientSSLError as error:
             raise endpoint.unreachable(error.__cause__) from None
         except aiohttp.ClientResponseError:  # not HTTP
-            raise endpoint.foreign() from None
+            raise endpoint.unreadable_reply() from None
         except (aiohttp.ClientError, OSError) as error:
             raise Transient(endpoint.unreachable(error.__cause__ or error)) from None
         return rest.read(endpoint, ask, reply.status, reply.headers, content)

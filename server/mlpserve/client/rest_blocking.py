@@ -1,4 +1,4 @@
-"""REST over kept sockets, read by httptools: urllib3 alone would take half of a small call."""
+"""REST over kept sockets, read by httptools: urllib3 nearly doubles the time of a small call."""
 
 import os
 import select
@@ -38,28 +38,28 @@ class Transport:
         """Any one request and its reply. Raises `Transient` or an `MlpserveError`."""
         endpoint, deadline = self._endpoint, monotonic() + seconds
         request = http.serialise(method, path, endpoint.address, headers, body or b"")
-        link, reply = self._reuse(), Reply()
+        connection, reply = self._reuse(), Reply()
         try:
-            link = link or self._connect(deadline)
-            link.settimeout(_left(deadline))
+            connection = connection or self._connect(deadline)
+            connection.settimeout(_left(deadline))
             with suppress(ConnectionError, ssl.SSLEOFError):  # a refusal may be there to read
-                link.sendall(request)
-            reply.read(link, deadline)
+                connection.sendall(request)
+            reply.read(connection, deadline)
         except TimeoutError as error:
             if error.errno is None:  # ours, and not the system giving up on the connection
-                raise endpoint.late() from None
+                raise endpoint.timed_out() from None
             raise Transient(endpoint.unreachable(error)) from None
         except ssl.SSLCertVerificationError as error:
             raise endpoint.unreachable(error) from None
         except OSError as error:
             raise Transient(endpoint.unreachable(error)) from None
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            raise endpoint.foreign() from None
+            raise endpoint.unreadable_reply() from None
         finally:
-            if link and reply.reusable and len(self._idle) < _KEPT_CONNECTIONS:
-                self._idle.append((os.getpid(), link))
-            elif link:
-                link.close()
+            if connection and reply.reusable and len(self._idle) < _KEPT_CONNECTIONS:
+                self._idle.append((os.getpid(), connection))
+            elif connection:
+                connection.close()
         return reply
 
     def close(self) -> None:
@@ -70,20 +70,24 @@ class Transport:
     def _reuse(self) -> socket.socket | None:
         with suppress(IndexError):
             while True:
-                owner, link = self._idle.pop()
+                owner, connection = self._idle.pop()
                 hung_up = select.poll()
-                hung_up.register(link, select.POLLIN)
+                hung_up.register(connection, select.POLLIN)
                 # Forked processes that shared a socket would read each other's predictions.
                 if owner == os.getpid() and not hung_up.poll(0):
-                    return link
-                link.close()
+                    return connection
+                connection.close()
         return None
 
     def _connect(self, deadline: float) -> socket.socket:
         host = self._endpoint.host
-        link = socket.create_connection((host, self._endpoint.port), _left(deadline))
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return self._context.wrap_socket(link, server_hostname=host) if self._context else link
+        connection = socket.create_connection((host, self._endpoint.port), _left(deadline))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return (
+            self._context.wrap_socket(connection, server_hostname=host)
+            if self._context
+            else connection
+        )
 
 
 class Reply:
@@ -98,12 +102,12 @@ class Reply:
     def body(self) -> bytes:
         return b"".join(self._parts)
 
-    def read(self, link: socket.socket, deadline: float) -> None:
+    def read(self, connection: socket.socket, deadline: float) -> None:
         self._parser = httptools.HttpResponseParser(self)
         try:
             while not self.whole:
-                link.settimeout(_left(deadline))
-                if data := link.recv(_READ_BYTES):
+                connection.settimeout(_left(deadline))
+                if data := connection.recv(_READ_BYTES):
                     self._parser.feed_data(data)
                 elif self.status and not self.headers.keys() & _LENGTHS:
                     return  # such a reply ends with its connection

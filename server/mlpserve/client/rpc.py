@@ -87,7 +87,7 @@ def channel(library: Any, endpoint: Endpoint) -> Any:
 
 def unanswered(endpoint: Endpoint, error: Any) -> errors.MlpserveError:
     if "http1.x server" in (error.details() or ""):  # gRPC's own words for the REST port
-        return endpoint.foreign()
+        return endpoint.unreadable_reply()
     return endpoint.unreachable(error.details())
 
 
@@ -124,7 +124,7 @@ def _read(endpoint: Endpoint, ask: Ask, payload: bytes) -> Any:
                 return about | {"extensions": [*reply.extensions], "limits": dict(reply.limits)}
         return reply.ready
     except MALFORMED:
-        raise endpoint.foreign() from None
+        raise endpoint.unreadable_reply() from None
 
 
 def _failure(endpoint: Endpoint, error: Any) -> Exception:
@@ -134,7 +134,7 @@ def _failure(endpoint: Endpoint, error: Any) -> Exception:
         details = remarks(orjson.loads(trailers.get(DETAILS_KEY, b"[]")))
         return failure(kind(error.details(), details))
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
-        return endpoint.late()
+        return endpoint.timed_out()
     # A call that meets a server as it stops is cancelled.
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return failure(unanswered(endpoint, error))

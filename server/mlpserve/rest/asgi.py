@@ -8,16 +8,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from mlpserve.errors import MlpserveError, Unauthenticated
 from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest import routes
-from mlpserve.serving.batcher import Abandoned
+from mlpserve.serving.batch import Abandoned
 from mlpserve.serving.body_limits import Body
-from mlpserve.serving.service import Call, Service, wait_unless_gone
+from mlpserve.serving.request import RequestContext, wait_unless_gone
+from mlpserve.serving.service import Service
 
 _OPEN_PATHS = {"/", "/docs", "/console"}
 _OPEN_FOLDERS = ("/health/", "/v2/health/", "/docs/", "/console/")
 _POST_ONLY: Reply = (405, (*JSON, (b"allow", b"POST")), b'{"error":"predictions take POST"}')
 
 
-class Gate:
+class RestApp:
     def __init__(self, service: Service, pages: ASGIApp) -> None:
         self._service, self._pages = service, pages
 
@@ -40,26 +41,26 @@ class Gate:
     ) -> Reply:
         service = self._service
         answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        call = Call(service, "rest", answer, id=routes.request_id(headers))
+        request = RequestContext(service, "rest", answer, id=routes.request_id(headers))
         try:
             try:
                 service.keys.check(headers)
                 decode, timeout = routes.decoder(route, headers), routes.timeout(headers)
-                service.intake.check(routes.whole_number(headers, b"content-length"))
-                with Body(service.intake, headers.get(b"content-encoding", b"")) as body:
+                service.body_limits.check(routes.whole_number(headers, b"content-length"))
+                with Body(service.body_limits, headers.get(b"content-encoding", b"")) as body:
                     payload = await _read(body, receive)
-                call.restart(timeout)
+                request.restart(timeout)
                 name, version, _ = route
-                if slow := service.submit(call, name, version, decode, payload, len(payload)):
+                if slow := service.submit(request, name, version, decode, payload, len(payload)):
                     await slow
                 del payload
             except MlpserveError as error:
-                call.fail(error)
-            await wait_unless_gone(call, answer, receive)
+                request.fail(error)
+            await wait_unless_gone(request, answer, receive)
             return await answer
         except MlpserveError as error:
             # The traceback holds this frame, which holds the error: a cycle, with the rows in it.
-            return error_reply(error.with_traceback(None), call.id)
+            return error_reply(error.with_traceback(None), request.id)
 
 
 async def _read(body: Body, receive: Receive) -> bytes:

@@ -14,9 +14,9 @@ from starlette.types import Receive, Scope, Send
 from mlpserve.errors import InvalidInput, MlpserveError
 from mlpserve.protocol.grpc_status import status_of
 from mlpserve.rpc.handlers import Handlers, Stream, unsupported
-from mlpserve.serving.batcher import Abandoned
-from mlpserve.serving.body_limits import Body, Intake
-from mlpserve.serving.service import Call, wait_unless_gone
+from mlpserve.serving.batch import Abandoned
+from mlpserve.serving.body_limits import Body, BodyLimits
+from mlpserve.serving.request import RequestContext, wait_unless_gone
 
 _PREFIX = 5  # a flag for compression, then the message's length in 4 bytes
 _UNITS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
@@ -41,13 +41,13 @@ class _Context:
         found = _TIMEOUT.fullmatch(self._headers.get(b"grpc-timeout", b""))
         return int(found[1]) * _UNITS[found[2]] if found else math.inf
 
-    async def watch(self, call: Call, answer: asyncio.Future[bytes]) -> None:
+    async def watch(self, call: RequestContext, answer: asyncio.Future[bytes]) -> None:
         await wait_unless_gone(call, answer, self._receive)
 
 
 class RpcApp:
-    def __init__(self, handlers: Handlers, intake: Intake) -> None:
-        self._handlers, self._intake = handlers, intake
+    def __init__(self, handlers: Handlers, body_limits: BodyLimits) -> None:
+        self._handlers, self._body_limits = handlers, body_limits
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, context = scope["path"], _Context(scope, receive)
@@ -67,7 +67,7 @@ class RpcApp:
                 if event.get("body") or event.get("more_body") or event["type"] != "http.request":
                     whole, event = False, {**event, "body": data + event.get("body", b"")}
             if whole:
-                self._intake.check(size)
+                self._body_limits.check(size)
                 payload = data[_PREFIX:]
             else:
                 payload = await self._only_message(context, receive, event)
@@ -129,9 +129,9 @@ class RpcApp:
             while len(prefix) < _PREFIX:
                 prefix += await read(_PREFIX - len(prefix)) or _cut_short()
             left = int.from_bytes(prefix[1:])
-            self._intake.check(left)
+            self._body_limits.check(left)
             encoding = context.headers().get(b"grpc-encoding", b"") if prefix[0] else b""
-            with Body(self._intake, encoding) as body:
+            with Body(self._body_limits, encoding) as body:
                 while left:
                     piece = await read(left) or _cut_short()
                     body.add(piece)

@@ -6,7 +6,8 @@ from typing import Protocol, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from mlpserve.errors import InvalidInput
-from mlpserve.serving.service import Call, Service
+from mlpserve.serving.request import RequestContext
+from mlpserve.serving.service import Service
 
 M = TypeVar("M", bound=Message)
 
@@ -16,7 +17,7 @@ class Context(Protocol):
 
     def headers(self) -> dict[bytes, bytes]: ...
     def timeout(self) -> float: ...
-    async def watch(self, call: Call, answer: asyncio.Future[bytes]) -> None:
+    async def watch(self, call: RequestContext, answer: asyncio.Future[bytes]) -> None:
         """Cancel `answer` if the client leaves first."""
 
 

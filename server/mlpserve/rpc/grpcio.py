@@ -13,7 +13,7 @@ from mlpserve.protocol.grpc_status import status_of
 from mlpserve.rpc.calls import Context
 from mlpserve.rpc.gathering import Gathering
 from mlpserve.rpc.handlers import MODEL_INFER, Handlers, Stream, Unary, unsupported
-from mlpserve.serving.service import Call
+from mlpserve.serving.request import RequestContext
 
 _Servicing = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -31,7 +31,7 @@ class _Context:
         remaining = self._call.time_remaining()
         return math.inf if remaining is None else remaining
 
-    async def watch(self, call: Call, answer: asyncio.Future[bytes]) -> None:
+    async def watch(self, call: RequestContext, answer: asyncio.Future[bytes]) -> None:
         """grpcio cancels the handler, and with it the future that the handler awaits."""
 
 

@@ -7,7 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from mlpserve.errors import MlpserveError, Unavailable
 from mlpserve.protocol import infer_grpc
 from mlpserve.rpc.calls import Context, authorise, parse
-from mlpserve.serving.service import Call, Service
+from mlpserve.serving.request import RequestContext
+from mlpserve.serving.service import Service
 from mlpserve_proto import inference_pb2 as pb
 
 _READ_AHEAD = 256  # requests of one stream that may await their replies
@@ -21,7 +22,7 @@ class Predictions:
 
     async def unary(self, payload: bytes, context: Context) -> bytes:
         answer: asyncio.Future[bytes] = self._future()
-        call = Call(self._service, "grpc", answer, context.timeout())
+        call = RequestContext(self._service, "grpc", answer, context.timeout())
         if slow := self._submit(call, payload, context)[1]:
             await slow
         if call.may_wait:
@@ -42,7 +43,7 @@ class Predictions:
         async def read() -> None:
             async for payload in payloads:
                 answer: asyncio.Future[bytes] = self._future()
-                call = Call(self._service, "grpc", answer)
+                call = RequestContext(self._service, "grpc", answer)
                 request_id, slow = self._submit(call, payload, None)
                 if slow:
                     await slow
@@ -81,7 +82,7 @@ class Predictions:
                     answer.exception()
 
     def _submit(
-        self, call: Call, payload: bytes, keyed: Context | None
+        self, call: RequestContext, payload: bytes, keyed: Context | None
     ) -> tuple[str, Awaitable[None] | None]:
         """The request's id, and what `Service.submit` returns."""
         try:

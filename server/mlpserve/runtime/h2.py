@@ -23,7 +23,7 @@ _HANDSHAKE_SECONDS = 3  # shutdown waits this long for a connection that has sen
 class H2Listener:
     def __init__(self, service: Service, app: ASGIApp, handlers: Handlers) -> None:
         self._settings, self._methods = service.settings, {*handlers.unary, *handlers.streams}
-        self._rest, self._rpc = app, RpcApp(handlers, service.intake)
+        self._rest, self._rpc = app, RpcApp(handlers, service.body_limits)
 
     async def start(self, shared: bool) -> int:
         settings = self._settings

@@ -65,12 +65,12 @@ def serve(settings: Settings, on_listening: Listening | None = None) -> None:
             on_listening(http_port, grpc_port)
 
     if count == 1:
-        uvloop.run(_alone(settings, keys, listening))
+        uvloop.run(_single_process(settings, keys, listening))
     else:
         uvloop.run(_supervise(settings, keys, count, listening))
 
 
-async def _alone(settings: Settings, keys: Keys, listening: Listening) -> None:
+async def _single_process(settings: Settings, keys: Keys, listening: Listening) -> None:
     await work(Service(settings, keys), Stop(), listening, shared=False)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from mlpserve.errors import MlpserveError, Unavailable
 from mlpserve.runtime.lifecycle import Listening, Stop
-from mlpserve.runtime.worker_channel import Link
+from mlpserve.runtime.worker_channel import WorkerChannel
 from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.monitoring.logs import log
 from mlpserve.serving.monitoring.metrics import Snapshot, cumulative, total
@@ -25,8 +25,8 @@ _LONGEST_PAUSE_SECONDS = 10
 
 
 class _Worker:
-    def __init__(self, process: asyncio.subprocess.Process, link: Link) -> None:
-        self.process, self.link = process, link
+    def __init__(self, process: asyncio.subprocess.Process, channel: WorkerChannel) -> None:
+        self.process, self.channel = process, channel
         self.listening = False
         self.heard = time.monotonic()
         self.snapshot: Snapshot = {}
@@ -34,7 +34,7 @@ class _Worker:
 
     def report(self) -> asyncio.Future[None]:
         self.reports.append(asyncio.get_running_loop().create_future())
-        self.link.send("report")
+        self.channel.send("report")
         return self.reports[-1]
 
     def signal(self, number: int) -> None:
@@ -52,8 +52,8 @@ class Supervisor:
         self._scrapes: asyncio.Queue[_Worker] = asyncio.Queue()
 
     async def run(self, listening: Listening) -> None:
-        slots = asyncio.gather(*(self._keep_filled(slot) for slot in range(self._count)))
-        chores = [asyncio.create_task(chore()) for chore in (self._answer_scrapes, self._heartbeat)]
+        slots = asyncio.gather(*(self._keep_running(slot) for slot in range(self._count)))
+        tasks = [asyncio.create_task(task()) for task in (self._answer_scrapes, self._heartbeat)]
         asked: asyncio.Future[Any] = asyncio.ensure_future(self._stop.asked.wait())
         try:
             await asyncio.wait([self._started, asked], return_when=asyncio.FIRST_COMPLETED)
@@ -71,14 +71,14 @@ class Supervisor:
             for worker in self._workers:
                 worker.signal(signal.SIGKILL)
             await slots
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
 
-    async def _keep_filled(self, slot: int) -> None:
+    async def _keep_running(self, slot: int) -> None:
         pause = 0.0
         while not self._stop.asked.is_set():
             worker = await self._spawn(slot)
-            failure = await self._attend(worker)
+            failure = await self._handle_messages(worker)
             code = await worker.process.wait()
             self._workers.remove(worker)
             self._departed = total([self._departed, cumulative(worker.snapshot)])
@@ -101,17 +101,17 @@ class Supervisor:
             process = await asyncio.create_subprocess_exec(
                 *command, pass_fds=[theirs.fileno()], start_new_session=True
             )
-        worker = _Worker(process, await Link.over(ours))
+        worker = _Worker(process, await WorkerChannel.over(ours))
         self._workers.add(worker)
-        worker.link.send("start", (self._settings, self._keys, slot))
+        worker.channel.send("start", (self._settings, self._keys, slot))
         if self._stop.asked.is_set():
             worker.signal(signal.SIGTERM)
         return worker
 
-    async def _attend(self, worker: _Worker) -> MlpserveError | None:
+    async def _handle_messages(self, worker: _Worker) -> MlpserveError | None:
         """Handle a worker's messages until it ends. Returns why it could not start, if it says."""
         while True:
-            kind, content = await worker.link.receive()
+            kind, content = await worker.channel.receive()
             worker.heard = time.monotonic()
             if kind == "snapshot":
                 worker.snapshot = content
@@ -138,7 +138,7 @@ class Supervisor:
             if reports:
                 await asyncio.wait(reports, timeout=_REPORT_SECONDS)
             snapshots = [worker.snapshot for worker in self._workers]
-            asker.link.send("totals", total([self._departed, *snapshots]))
+            asker.channel.send("totals", total([self._departed, *snapshots]))
 
     async def _heartbeat(self) -> None:
         """Keeps counts fresh, so that few die with a worker, and ends a worker that hangs."""

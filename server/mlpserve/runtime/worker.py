@@ -10,15 +10,15 @@ from importlib import import_module
 
 import uvloop
 
-from mlpserve.base.cores import patient_threads
+from mlpserve.base.cores import batch_scheduled_threads
 from mlpserve.errors import MlpserveError
 from mlpserve.rest.app import build_app
-from mlpserve.rest.asgi import Gate
+from mlpserve.rest.asgi import RestApp
 from mlpserve.rpc.handlers import Handlers
 from mlpserve.runtime.grpcio import GrpcListener
 from mlpserve.runtime.http import HttpListener
 from mlpserve.runtime.lifecycle import Listening, Stop
-from mlpserve.runtime.worker_channel import Link
+from mlpserve.runtime.worker_channel import WorkerChannel
 from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.monitoring import logs
 from mlpserve.serving.monitoring.metrics import Snapshot
@@ -30,12 +30,12 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     settings = service.settings
     await service.repository.start()
     handlers = Handlers(service)
-    app = Gate(service, build_app(service))
+    app = RestApp(service, build_app(service))
     rest, rpc = HttpListener(service, app), GrpcListener(settings, handlers)
     if settings.frontend == "h2corn":  # an optional extra, chosen at run time
         rpc = import_module("mlpserve.runtime.h2").H2Listener(service, app, handlers)
     bound = {"http_port": await rest.start(shared)}
-    with patient_threads():
+    with batch_scheduled_threads():
         bound["grpc_port"] = await rpc.start(shared)
     service.settings = settings.model_copy(update=bound)
     listening(*bound.values())
@@ -56,8 +56,8 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
 
 
 async def _supervised(end: socket.socket) -> int:
-    link, stop = await Link.over(end), Stop()
-    kind, start = await link.receive()
+    channel, stop = await WorkerChannel.over(end), Stop()
+    kind, start = await channel.receive()
     if kind == "closed":
         return 0
     settings: Settings = start[0]
@@ -67,13 +67,13 @@ async def _supervised(end: socket.socket) -> int:
 
     def gather() -> Awaitable[Snapshot]:
         scrapes.append(asyncio.get_running_loop().create_future())
-        link.send("gather")
+        channel.send("gather")
         return asyncio.shield(scrapes[-1])
 
     async def listen() -> None:
-        while (message := await link.receive())[0] != "closed":
+        while (message := await channel.receive())[0] != "closed":
             if message[0] == "report":
-                link.send("snapshot", await service.snapshot())
+                channel.send("snapshot", await service.snapshot())
             else:
                 scrapes.popleft().set_result(message[1])
         stop.now()  # the supervisor has died, and no worker outlives it
@@ -81,9 +81,9 @@ async def _supervised(end: socket.socket) -> int:
     service = Service(settings, keys, gather, worker=start[2])
     listener = asyncio.create_task(listen())
     try:
-        await work(service, stop, lambda *_: link.send("listening"), shared=True)
+        await work(service, stop, lambda *_: channel.send("listening"), shared=True)
     except MlpserveError as error:
-        link.send("failed", error)
+        channel.send("failed", error)
         await asyncio.wait([listener], timeout=1)
         return 1
     return 0

@@ -6,12 +6,12 @@ import socket
 from typing import Any
 
 
-class Link:
+class WorkerChannel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 
     @classmethod
-    async def over(cls, end: socket.socket) -> "Link":
+    async def over(cls, end: socket.socket) -> "WorkerChannel":
         return cls(*await asyncio.open_unix_connection(sock=end))
 
     def send(self, kind: str, content: object = None) -> None:

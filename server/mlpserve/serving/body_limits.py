@@ -12,8 +12,8 @@ _WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _INFLATE_STEP = 1 << 20
 
 
-class Intake:
-    """One limit for a request, and one for all large requests that are held at once."""
+class BodyLimits:
+    """The size limit for one request, and a budget for all large requests held at once."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -43,12 +43,12 @@ class Intake:
 class Body:
     """A request body as it arrives, inflated if need be. Use it as a context manager."""
 
-    def __init__(self, intake: Intake, encoding: bytes = b"") -> None:
+    def __init__(self, body_limits: BodyLimits, encoding: bytes = b"") -> None:
         encoding = encoding.strip().lower()
         if encoding not in (b"", b"identity", *_WINDOWS):
             shown = quote(encoding.decode("latin-1"))
             raise Unsupported(f"the encoding {shown} is not supported; use gzip or deflate")
-        self._intake = intake
+        self._body_limits = body_limits
         self._inflater = zlib.decompressobj(_WINDOWS[encoding]) if encoding in _WINDOWS else None
         self._parts: list[bytes] = []
         self._size = self._received = 0
@@ -58,11 +58,11 @@ class Body:
 
     def __exit__(self, *_: object) -> None:
         self._parts.clear()
-        self._intake.grow(self._size, 0)
+        self._body_limits.grow(self._size, 0)
 
     def add(self, chunk: bytes) -> None:
         self._received += len(chunk)
-        self._intake.check(self._received)
+        self._body_limits.check(self._received)
         if self._inflater is None:
             return self._keep(chunk)
         try:
@@ -85,6 +85,6 @@ class Body:
         return whole
 
     def _keep(self, part: bytes) -> None:
-        self._intake.grow(self._size, self._size + len(part))
+        self._body_limits.grow(self._size, self._size + len(part))
         self._size += len(part)
         self._parts.append(part)

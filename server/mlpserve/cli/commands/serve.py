@@ -25,7 +25,7 @@ def takes_settings(run: Command) -> Command:
         except ValidationError as error:
             first = error.errors()[0]
             if not first["loc"]:
-                raise InvalidInput(first["msg"].removeprefix("Value error, ")) from None
+                raise InvalidInput(str(first["ctx"]["error"])) from None
             name = str(first["loc"][0])
             mismatch = first["type"] == "string_pattern_mismatch"
             cause = Settings.model_fields[name].description if mismatch else first["msg"]

@@ -13,12 +13,13 @@ from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest import routes
 from mlpserve.rest.uvicorn_protocol.connection import Connection
 from mlpserve.serving.body_limits import SMALL_BYTES
-from mlpserve.serving.service import LARGE_BYTES, Call, Service
+from mlpserve.serving.request import RequestContext
+from mlpserve.serving.service import LARGE_BYTES, Service
 
 _END_OF_HEAD = b"\r\n\r\n"
 _UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"}
 _MAX_HEAD_BYTES = 4096
-_MAX_PLANS = 1024
+_MAX_CACHED_HEADS = 1024
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 
 
@@ -42,15 +43,15 @@ class HeadParser:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self.plans: dict[bytes, ParsedHead] = {}
+        self.cache: dict[bytes, ParsedHead] = {}
 
-    def plan(self, head: bytes) -> ParsedHead | None:
-        plan = self.plans.get(head)
-        if plan is None and head.startswith(b"POST /v") and (plan := self._parse(head)):
-            if len(self.plans) >= _MAX_PLANS:
-                self.plans.clear()
-            self.plans[head] = plan
-        return plan
+    def parse(self, head: bytes) -> ParsedHead | None:
+        parsed = self.cache.get(head)
+        if parsed is None and head.startswith(b"POST /v") and (parsed := self._parse(head)):
+            if len(self.cache) >= _MAX_CACHED_HEADS:
+                self.cache.clear()
+            self.cache[head] = parsed
+        return parsed
 
     def _parse(self, head: bytes) -> ParsedHead | None:
         self._url, self._headers = b"", dict[bytes, bytes]()
@@ -64,7 +65,7 @@ class HeadParser:
                 and parser.should_keep_alive()
                 and len(headers) == head.count(b"\n")  # one request, and no header twice
                 and _UNUSUAL.isdisjoint(headers)
-                and 0 < length <= min(SMALL_BYTES, self._service.intake.limit)
+                and 0 < length <= min(SMALL_BYTES, self._service.body_limits.limit)
             )
             if not (route and plain):
                 return None
@@ -86,61 +87,61 @@ class HeadParser:
 class FastConnection(Connection):
     """Also the `Caller` of its one request in flight."""
 
-    def __init__(self, service: Service, planner: HeadParser, **arguments: Any) -> None:
+    def __init__(self, service: Service, parser: HeadParser, **arguments: Any) -> None:
         super().__init__(service, **arguments)
-        self._planner, self._plans = planner, planner.plans
+        self._head_parser, self._heads = parser, parser.cache
         self._loaded = service.repository.loaded
-        self._call: Call | None = None
+        self._request: RequestContext | None = None
         self._lost = self._taking = False
 
     @property
     def answering(self) -> bool:
-        return self._call is not None or super().answering
+        return self._request is not None or super().answering
 
     def data_received(self, data: bytes) -> None:
         if self.free:  # the usual case: one whole request, with a head seen before
             head, _, body = data.partition(_END_OF_HEAD)
-            plan = self._plans.get(head)
-            if plan and plan[0] == len(body) and self._begin(plan, body):
+            parsed = self._heads.get(head)
+            if parsed and parsed[0] == len(body) and self._begin(parsed, body):
                 return
         super().data_received(data)
 
     def take(self) -> bool:
         end = self.unread.find(_END_OF_HEAD, 0, _MAX_HEAD_BYTES)
-        while end > 0 and (plan := self._planner.plan(self.unread[:end])):
+        while end > 0 and (parsed := self._head_parser.parse(self.unread[:end])):
             start = end + len(_END_OF_HEAD)
-            if len(self.unread) < start + plan.length:
+            if len(self.unread) < start + parsed.length:
                 return True  # the rest of the body is on its way
             self._taking = True  # a refusal comes back at once, and must not recurse
-            begun = self._begin(plan, self.unread[start : start + plan.length])
+            begun = self._begin(parsed, self.unread[start : start + parsed.length])
             self._taking = False
             if not begun:
                 break
-            self.unread = self.unread[start + plan.length :]
-            if self._call or not self.unread or self.flow.write_paused or self.closing:
+            self.unread = self.unread[start + parsed.length :]
+            if self._request or not self.unread or self.flow.write_paused or self.closing:
                 return True
             end = self.unread.find(_END_OF_HEAD, 0, _MAX_HEAD_BYTES)
         return False
 
-    def _begin(self, plan: ParsedHead, body: bytes) -> bool:
-        length, name, version, decode, timeout, request_id = plan
+    def _begin(self, parsed: ParsedHead, body: bytes) -> bool:
+        length, name, version, decode, timeout, request_id = parsed
         served = self._loaded(name, version)
-        if served is None or (length > LARGE_BYTES and self.service.shared):
+        if served is None or (length > LARGE_BYTES and self.service.has_small_requests):
             return False
         self.free = False
-        self._call = call = Call(self.service, "rest", self, timeout, request_id)
-        self.service.begin(call, served, decode, body)
+        self._request = request = RequestContext(self.service, "rest", self, timeout, request_id)
+        self.service.begin(request, served, decode, body)
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._lost, self._call = True, None
+        self._lost, self._request = True, None
 
     def done(self) -> bool:
         return self._lost
 
     def set_result(self, reply: Reply) -> None:
-        self._call, self.since = None, monotonic()
+        self._request, self.since = None, monotonic()
         if self.transport.is_closing():
             return
         if reply[1] is JSON and reply[0] == 200 and not self.closing:
@@ -152,4 +153,4 @@ class FastConnection(Connection):
             self.advance()
 
     def set_exception(self, error: MlpserveError) -> None:
-        self.set_result(error_reply(error, self._call.id if self._call else None))
+        self.set_result(error_reply(error, self._request.id if self._request else None))

@@ -22,10 +22,10 @@ from mlpserve.inference.predictor import Predictor
 from mlpserve.serving.batcher import Batcher
 from mlpserve.serving.monitoring.logs import log, log_bug
 from mlpserve.serving.monitoring.metrics import Metrics
+from mlpserve.serving.monitoring.observer import BatchObserver
 from mlpserve.serving.settings import Settings
 from mlpserve.serving.versions.listing import Listing, Stamp, choose_live, remember, scan, stamp
 
-TRANSPORTS = ("rest", "grpc")
 _RETRY_SECONDS = 60
 _KEEP_METRICS_SECONDS = 600
 
@@ -33,20 +33,14 @@ _KEEP_METRICS_SECONDS = 600
 class Served:
     """A loaded version. It lives until the last request that holds it is answered."""
 
-    def __init__(self, predictor: Predictor, batcher: Batcher, metrics: Metrics) -> None:
-        self.predictor, self.batcher = predictor, batcher
+    def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics) -> None:
+        self.predictor = predictor
+        self.observer = BatchObserver(predictor.bundle, metrics, settings.drift_rows)
+        self.batcher = Batcher(predictor, settings, self.observer, asyncio.get_running_loop())
         self.validator, self.bundle = predictor.validator, predictor.bundle
         self.name, self.version = self.bundle.name, self.bundle.version
         self.outputs = self.bundle.manifest.outputs
         self.last_used = time.monotonic()
-        # For each transport, the series that count successes and their latency.
-        self.meters = {
-            transport: (
-                metrics.series("requests", self.name, self.version, transport, "ok"),
-                metrics.series("request_seconds", self.name, self.version, transport),
-            )
-            for transport in TRANSPORTS
-        }
         self._probe: Future[None] | None = None
 
     @property
@@ -67,7 +61,7 @@ class Attempt:
     stamp: Stamp
     time: float
     refusal: MlpserveError | None
-    passing: bool  # the cause may end by itself, as with a full GPU or a failed read
+    transient: bool  # the cause may end by itself, as with a full GPU or a failed read
 
 
 @dataclass
@@ -152,7 +146,7 @@ class Repository:
             await asyncio.sleep(self._settings.poll)
             try:
                 await self.refresh()
-            except Exception as error:  # one bad look must not end the watch
+            except Exception as error:  # one failed scan must not end the watch
                 log_bug(error)
 
     async def refresh(self) -> None:
@@ -192,7 +186,7 @@ class Repository:
             current = stamps.get((name, version))
             if not current:
                 continue
-            overdue = attempt.passing and time.monotonic() - attempt.time > _RETRY_SECONDS
+            overdue = attempt.transient and time.monotonic() - attempt.time > _RETRY_SECONDS
             if current != attempt.stamp or overdue:
                 await self._load(name, entry, version)
 
@@ -250,13 +244,12 @@ class Repository:
         timings = {"cpu_ms": device.cpu_ms, "cuda_ms": device.cuda_ms} if device.timed_rows else {}
         log("loaded", logging.INFO, **labels, device=device.name, reason=device.reason, **timings)
         self._unloaded.pop((name, str(version)), None)
-        batcher = Batcher(predictor, self._settings, self._metrics, asyncio.get_running_loop())
-        entry.loaded[str(version)] = served = Served(predictor, batcher, self._metrics)
+        entry.loaded[str(version)] = served = Served(predictor, self._settings, self._metrics)
         return served
 
     def _open(self, name: str, version: int) -> tuple[Attempt, Predictor | None]:
         settings, files = self._settings, stamp(self._store.path(name, version))
-        predictor, refusal, passing = None, None, False
+        predictor, refusal, transient = None, None, False
         try:
             bundle = self._store.open(name, version)
             predictor = Predictor(
@@ -264,11 +257,11 @@ class Repository:
             )
         except MlpserveError as error:
             refusal = type(error)(str(error))  # without the traceback, which holds the graph
-            passing = _may_pass(error)
+            transient = _is_transient(error)
         except Exception as error:
             log_bug(error)
             refusal = InvalidBundle(f"{name}:{version} could not be loaded: {error!r}")
-        return Attempt(files, time.monotonic(), refusal, passing), predictor
+        return Attempt(files, time.monotonic(), refusal, transient), predictor
 
     def _evict(self) -> None:
         spares = [
@@ -287,7 +280,7 @@ class Repository:
         log("unloaded", model=served.name, version=served.version)
 
 
-def _may_pass(refusal: MlpserveError) -> bool:
+def _is_transient(refusal: MlpserveError) -> bool:
     cause = refusal.__cause__
     unread = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
     return unread or isinstance(refusal, DeviceUnavailable)

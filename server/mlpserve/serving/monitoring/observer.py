@@ -1,0 +1,43 @@
+"""Everything that is counted or kept about one version's batches: metrics and drift."""
+
+import numpy as np
+
+from mlpserve.bundles.bundle import Bundle
+from mlpserve.features.encoded import Matrix
+from mlpserve.serving.batch import Batch
+from mlpserve.serving.monitoring.drift import Window
+from mlpserve.serving.monitoring.metrics import ROWS, SECONDS, Metrics, observe
+
+
+class BatchObserver:
+    """Called on the event loop, once for each batch, after its replies have been handed over."""
+
+    def __init__(self, bundle: Bundle, metrics: Metrics, drift_rows: int) -> None:
+        def series(family: str, *labels: str) -> list[float]:
+            return metrics.series(family, bundle.name, bundle.version, *labels)
+
+        self.window = Window(bundle.manifest, drift_rows)
+        self._queue_seconds, self._engine_seconds = (
+            series("queue_seconds"),
+            series("engine_seconds"),
+        )
+        self._rows, self._warnings = series("batch_rows"), series("warnings")
+        self.faults = series("engine_faults")
+        # For each transport, the series in which a request counts its success and its latency.
+        self.successes = {
+            transport: (series("requests", transport, "ok"), series("request_seconds", transport))
+            for transport in ("rest", "grpc")
+        }
+
+    def ran(self, batch: Batch, values: Matrix, warnings: int, seconds: float, now: float) -> None:
+        """`values` is `[outputs, rows]`, and `seconds` the model's time."""
+        encoded, predictions = batch.encoded, values[0]
+        observe(self._queue_seconds, SECONDS, batch.waited)
+        observe(self._engine_seconds, SECONDS, seconds)
+        observe(self._rows, ROWS, len(encoded))
+        self._warnings[0] += warnings
+        if not batch.observed:
+            parts = [request.rows for request in batch.requests]
+            kept = np.repeat([rows.observed for rows in parts], [rows.count for rows in parts])
+            encoded, predictions = encoded[kept], predictions[kept]
+        self.window.add(encoded, predictions, now)
