@@ -24,6 +24,17 @@ class Remark:
         return f"{', '.join(place)}: {self.message}" if place else self.message
 
 
+@dataclass(frozen=True, slots=True)
+class Unlisted(Remark):
+    """Ends a list of warnings that was cut short."""
+
+    count: int
+
+    @classmethod
+    def of(cls, count: int) -> Self:
+        return cls(None, None, f"{count:,} more warnings are not listed", count)
+
+
 class MlpserveError(Exception):
     """Anything that mlpserve raises on purpose. The message is fit to show to a user."""
 

@@ -18,7 +18,15 @@ import numpy as np
 from mlpserve.client.codec import Codec, Encoded
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Ask, ModelMetadata, Transient
-from mlpserve.errors import InvalidInput, MlpserveError, ModelNotFound, Remark, TooLarge, quote
+from mlpserve.errors import (
+    InvalidInput,
+    MlpserveError,
+    ModelNotFound,
+    Remark,
+    TooLarge,
+    Unlisted,
+    quote,
+)
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import MAX_WARNINGS
 from mlpserve.prediction import Prediction
@@ -36,7 +44,6 @@ _CACHE_SECONDS = 10
 _PIECE_BYTES = 1 << 20
 # Only these can be one segment of a path, whatever a proxy or the server decodes on the way.
 _SEGMENT = re.compile(r"\w[\w.-]*", re.ASCII)
-_UNLISTED = re.compile(r"([\d,]+) more warnings .*")
 
 
 @dataclass(slots=True)
@@ -215,12 +222,12 @@ def _joined_warnings(answers: dict[int, Prediction]) -> Sequence[Remark]:
     unlisted = 0
     for start, answer in answers.items():
         for remark in answer.warnings:
-            if remark.row is None and (count := _UNLISTED.fullmatch(remark.message)):
-                unlisted += int(count[1].replace(",", ""))
+            if isinstance(remark, Unlisted):
+                unlisted += remark.count
             elif len(listed) < MAX_WARNINGS:
                 listed.append(_moved(remark, start))
             else:
                 unlisted += 1
     if unlisted:
-        listed.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
+        listed.append(Unlisted.of(unlisted))
     return listed or ()

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpserve.errors import DeviceUnavailable, InvalidBundle, InvalidInput, ModelFault, Remark
+from mlpserve.errors import (
+    DeviceUnavailable,
+    InvalidBundle,
+    InvalidInput,
+    ModelFault,
+    Remark,
+    Unlisted,
+)
 from mlpserve.features.encoded import Matrix
 from mlpserve.features.validator import MAX_WARNINGS, Rows, Validator, cells_of
 from mlpserve.inference import devices, placement
@@ -99,7 +106,7 @@ class Predictor:
             for row, column in islice(cells_of(flags), MAX_WARNINGS)
         ]
         if unlisted := np.count_nonzero(flags) - len(warnings):
-            warnings.append(Remark(None, None, f"{unlisted:,} more warnings are not listed"))
+            warnings.append(Unlisted.of(int(unlisted)))
         return Prediction(self.bundle.version, values, warnings)
 
     def _spread(self, expected: Matrix) -> float:

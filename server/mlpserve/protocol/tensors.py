@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from mlpserve.errors import InvalidInput, Remark, Unsupported, nearest, quote
+from mlpserve.errors import InvalidInput, Remark, Unlisted, Unsupported, nearest, quote
 from mlpserve.features.encoded import Column
 from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
@@ -70,7 +70,12 @@ class Answer(NamedTuple):
 
 def remarks(found: Iterable[dict[str, Any]]) -> list[Remark]:
     """A reply's warnings, or an error's details, from their JSON form."""
-    return [Remark(one["row"], one["feature"], one["message"]) for one in found]
+    return [
+        Unlisted.of(one["count"])
+        if "count" in one
+        else Remark(one["row"], one["feature"], one["message"])
+        for one in found
+    ]
 
 
 def to_rows(tensors: Sequence[Tensor], validator: Validator) -> Rows:

@@ -35,7 +35,8 @@ _REMARKS = _list(
             "row": {"type": ["integer", "null"]},
             "feature": {"type": ["string", "null"]},
             "message": _TEXT,
-        }
+        },
+        {"count": {"type": "integer", "description": "How many more warnings are not listed."}},
     )
 )
 _ERROR = _record({"error": _TEXT}, {"details": _REMARKS})
