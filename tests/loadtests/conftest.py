@@ -20,7 +20,8 @@ def bench(cli):
     """Runs the command briefly. Returns the ended process, with its JSON as `result`."""
 
     def run(*arguments, **options):
-        done = cli("bench", "--duration", 0.2, "--warm-up", 0, "--json", *arguments, **options)
+        duration = [] if "--duration" in arguments else ["--duration", 0.2]
+        done = cli("bench", *duration, "--warm-up", 0, "--json", *arguments, **options)
         done.result = json.loads(done.stdout) if done.stdout else None
         return done
 

@@ -79,7 +79,8 @@ def test_help_loads_nothing_heavy(cli):
     ],
 )
 def test_what_cannot_work_is_refused_at_start_up(cli, wind, options, error):
-    run = cli("serve", "--models", wind, "--http-port", 0, "--grpc-port", 0, *options)
+    models = [] if "--models" in options else ["--models", wind]
+    run = cli("serve", *models, "--http-port", 0, "--grpc-port", 0, *options)
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
     assert error in run.stderr
 
