@@ -47,6 +47,8 @@ class Rows:
     count: int
     # (row, column) -> the value as it was sent, where its warning cannot be worded from the matrix
     doubtful: dict[tuple[int, int], object] | None = None
+    # With `keep_sent`: by column, the values as they were sent of each feature that is no number.
+    sent: dict[int, list[object]] | None = None
     observed: bool = True  # False keeps made-up rows out of the drift window
 
     @property
@@ -57,7 +59,10 @@ class Rows:
 class Validator:
     """Stateless once built, so any thread may call it."""
 
-    def __init__(self, schema: Schema, max_rows: int = sys.maxsize) -> None:
+    def __init__(
+        self, schema: Schema, max_rows: int = sys.maxsize, keep_sent: bool = False
+    ) -> None:
+        """`keep_sent` is for callers that need what encoding loses, such as a text's words."""
         self.schema = schema
         self.max_rows = max_rows
         features = schema.features
@@ -76,8 +81,9 @@ class Validator:
         )
         self._pack = struct.Struct(f"{len(features)}d").pack
         # The columns in which `UNSEEN` draws a warning, and those that may draw one for any value.
-        self._categories = [i for i, f in enumerate(features) if not f.numeric and not f.usual[0]]
+        self._categories = [i for i, f in enumerate(features) if f.warns_of_unseen]
         self._assuming = [i for i, feature in enumerate(features) if feature.may_assume]
+        self._kept = [i for i, feature in enumerate(features) if keep_sent and not feature.numeric]
         self._markers = any(feature.all_markers for feature in features)
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([f.limits for f in features]).T.copy()
@@ -113,6 +119,10 @@ class Validator:
             valid.doubtful = self._doubtful(
                 valid.matrix, lambda row, column: self._sent(rows[row], column)
             )
+        if self._kept:
+            valid.sent = {
+                column: [self._sent(row, column) for row in rows] for column in self._kept
+            }
         return valid
 
     def flat(self, values: Sequence[Any]) -> Rows:
@@ -140,7 +150,13 @@ class Validator:
         """One column for each feature, by name."""
         encoded, sent = self._encode_columns(columns)
         self._refuse_faults(encoded, sent)
-        return Rows(encoded, len(encoded), self._doubtful(encoded, sent))
+        valid, rows = (
+            Rows(encoded, len(encoded), self._doubtful(encoded, sent)),
+            range(len(encoded)),
+        )
+        if self._kept:
+            valid.sent = {column: [sent(row, column) for row in rows] for column in self._kept}
+        return valid
 
     def sift(self, columns: Mapping[str, Column]) -> tuple[Matrix, Iterator[Remark]]:
         """As `columns`, but a bad row does not stop the others.
@@ -240,7 +256,7 @@ class Validator:
 
     def _sent(self, row: Any, column: int) -> object:
         if isinstance(row, dict):
-            return row[self.schema.names[column]]
+            return row.get(self.schema.names[column])
         return row[column] if isinstance(row, list | tuple) else row
 
     def _doubtful(
@@ -275,7 +291,7 @@ class Validator:
         for index, name in enumerate(schema.names):
             if name in columns:
                 encoded[index] = self._encode_column(index, columns[name])
-        return encoded.T.copy(), lambda row, column: _cell(columns[schema.names[column]], row)
+        return encoded.T.copy(), lambda row, column: _cell(columns.get(schema.names[column]), row)
 
     def _encode_column(self, index: int, column: Column) -> NDArray[Any]:
         if isinstance(column, Coded):
@@ -345,12 +361,9 @@ def cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     return (divmod(int(flat), mask.shape[1]) for flat in np.flatnonzero(mask))
 
 
-def _cell(column: Column, row: int) -> object:
+def _cell(column: Column | None, row: int) -> object:
     if not isinstance(column, np.ndarray):
-        return column[row]
-    value = (
-        column[row].astype("datetime64[us]").item()
-        if column.dtype.kind == "M"
-        else column.item(row)
-    )
+        return None if column is None else column[row]
+    timed = column.dtype.kind in "mM"  # in nanoseconds, these would become integers
+    value = column[row].astype(f"{column.dtype.kind}8[us]").item() if timed else column.item(row)
     return None if value != value else value

@@ -89,7 +89,7 @@ def _frame_columns(frame: Any, names: Iterable[str]) -> dict[str, Column]:
 
 def _from_pandas(column: Any) -> Column:
     kind, plain = column.dtype.kind, isinstance(column.dtype, np.dtype)
-    if kind in "fiuM" and plain:
+    if kind in "fiumM" and plain:
         return np.asarray(column.to_numpy())
     if kind in "fiu":
         return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))

@@ -1,6 +1,6 @@
 """A table in memory, with its cells as they were written, and their reading as values."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -219,6 +219,18 @@ class Table:
             array, self._damaged(column, np.isnan(array)), "a date", None, shifts, spelling
         )
 
+    def read_each(self, name: str, encode: Callable[[str], float], wanted: str) -> Values:
+        """Read each distinct cell with `encode`, which raises ValueError for a damaged one."""
+        cells = self.read_levels(name)
+        distinct = np.full(len(cells.values), np.nan)
+        for at, cell in enumerate(cells.values):
+            try:
+                distinct[at] = np.nan if cell is None else encode(str(cell))
+            except ValueError:
+                distinct[at] = np.inf
+        damaged = np.isinf(array := distinct[cells.codes])
+        return Values(np.where(damaged, np.nan, array), np.flatnonzero(damaged), wanted)
+
     def read_levels(self, name: str, keep: Collection[str] = ()) -> Coded:
         """A column of categories as tidy text, or None where missing. `keep` are never missing."""
         column = self.frame[name]
@@ -240,6 +252,8 @@ class Table:
 
     def text(self, name: str) -> pl.Series:
         column = self.frame[name]
+        if column.dtype == pl.Duration:
+            return column.dt.to_string()  # as ISO 8601
         if is_opaque(column.dtype):
             raise InvalidInput(
                 f"{self.label}, column {quote(name)}: it holds {column.dtype.base_type()} values, "
@@ -352,7 +366,7 @@ class Table:
 
 def is_opaque(kind: pl.DataType) -> bool:
     """Whether its values are neither numbers, text nor dates."""
-    odd = kind in (pl.Object, pl.Binary, pl.Duration)
+    odd = kind in (pl.Object, pl.Binary)
     return odd or kind.is_nested() or isinstance(kind, pl.BaseExtension)
 
 

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from mlpserve.features.calendar import PERIODS
 from mlpserve.features.encoded import Matrix
 from mlpserve.features.kinds import Category
-from mlpserve.features.kinds.time import PERIODS
 from mlpserve.features.schema import Schema
 from mlpserve_training.recipe.data_section import DataRecipe, SplitKind
 

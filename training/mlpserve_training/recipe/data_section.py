@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from mlpserve.base.frozen import Frozen
-from mlpserve.features.kinds.time import CalendarPart
+from mlpserve.features.calendar import CalendarPart
 from mlpserve.tables.options import ReadOptions
 
 SplitKind = Literal["random", "ordered", "grouped"]

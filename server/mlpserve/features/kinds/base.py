@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 NO_NULL = "null is not allowed, since training never saw this feature missing"
 
+# A number draws a warning when it is outside the training range by this share of the range.
+_RANGE_MARGIN = 0.1
 _DECILES = np.linspace(0.1, 0.9, 9)
 
 
@@ -94,6 +96,11 @@ class BaseFeature(Frozen):
         return -math.inf, math.inf
 
     @property
+    def warns_of_unseen(self) -> bool:
+        """Whether `UNSEEN` draws a warning, which must quote the value as it was sent."""
+        return False
+
+    @property
     def may_assume(self) -> bool:
         """Whether `assumes` can be true of any value."""
         return False
@@ -152,6 +159,10 @@ class BaseFeature(Frozen):
     def histogram_edges(self, values: Matrix) -> Matrix | None:
         """The bins for drift, from training's encoded values. None if drift would mean nothing."""
         return decile_edges(values)
+
+
+def widened(low: float, high: float) -> tuple[float, float]:
+    return low - _RANGE_MARGIN * (high - low), high + _RANGE_MARGIN * (high - low)
 
 
 def decile_edges(values: Matrix) -> Matrix:

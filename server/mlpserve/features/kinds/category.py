@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mlpserve.errors import quote
 from mlpserve.features.encoded import UNSEEN, Column, Matrix
@@ -17,13 +17,26 @@ from mlpserve.features.spelling import words
 if TYPE_CHECKING:
     from mlpserve.tables.table import Table, Values
 
+# Of a column with `effects`, the graph tells so many levels apart, besides by their effect.
+EMBEDDED_LEVELS = 24
+
 _LISTED_LEVELS = 5
+_EXAMPLE_LEVELS = 100
 
 
 class Category(BaseFeature):
     kind: Literal["category"] = "category"
     levels: tuple[str, ...] = Field(min_length=1)
     markers: tuple[str, ...] = ()  # that stood for missing in training, such as ?
+    # Set for a column of many levels: each one's effect on the target. Such a column lists only
+    # its commoner levels, the commonest first, and any other value is normal.
+    effects: tuple[float, ...] = ()
+
+    @model_validator(mode="after")
+    def _an_effect_for_each_level(self) -> Self:
+        if len(self.effects) not in (0, len(self.levels)):
+            raise ValueError("it needs one effect for each level, or none")
+        return self
 
     @property
     def all_markers(self) -> tuple[float | str, ...]:
@@ -56,6 +69,20 @@ class Category(BaseFeature):
     def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
         return table.read_levels(name, keep=self._exact), None
 
+    @property
+    def graph_parts(self) -> Sequence[str | None]:
+        return (None, "effect") if self.effects else (None,)
+
+    def graph_input(self, encoded: Matrix) -> Matrix:
+        if not self.effects:
+            return encoded
+        effects = self._effects[np.where(np.isnan(encoded), UNSEEN, encoded).astype(np.intp)]
+        return np.column_stack([np.where(encoded >= EMBEDDED_LEVELS, UNSEEN, encoded), effects])
+
+    @cached_property
+    def _effects(self) -> Matrix:
+        return np.array([*self.effects, 0.0])  # the last is for `UNSEEN`
+
     @cached_property
     def _exact(self) -> dict[str, float]:
         return {level: float(index) for index, level in enumerate(self.levels)}
@@ -83,7 +110,11 @@ class Category(BaseFeature):
 
     @property
     def usual(self) -> tuple[float, float]:
-        return 0.0, math.inf
+        return super().usual if self.effects else (0.0, math.inf)
+
+    @property
+    def warns_of_unseen(self) -> bool:
+        return not self.effects
 
     def narrowings(self, new: Self) -> list[str]:
         return super().narrowings(new) + ["no longer takes numbers"] * (self.coded > new.coded)
@@ -102,10 +133,11 @@ class Category(BaseFeature):
 
     def json_schema(self) -> dict[str, Any]:
         truths = bool(self._by_truth)
+        other = "is normal" if self.effects else "draws a warning"
         return {
             "type": ["string", *["number"] * (self.coded or truths), *["boolean"] * truths],
-            "examples": self.levels,
-            "description": "A category. One that is not among the examples draws a warning.",
+            "examples": self.levels[:_EXAMPLE_LEVELS] if self.effects else self.levels,
+            "description": f"A category. One that is not among the examples {other}.",
         }
 
     def example(self, share: float) -> str:
@@ -118,8 +150,9 @@ class Category(BaseFeature):
         return [UNSEEN, 0, len(self.levels) - 1]
 
     def histogram_edges(self, values: Matrix) -> Matrix:
-        """One bin for unseen categories, and one for each level."""
-        return np.arange(-0.5, len(self.levels) - 1, dtype=np.float64)
+        """One bin for unseen categories, and one for each level; the rarest share the last."""
+        count = min(len(self.levels), _EXAMPLE_LEVELS) if self.effects else len(self.levels)
+        return np.arange(-0.5, count - 1, dtype=np.float64)
 
 
 def _spelt(value: object) -> str:

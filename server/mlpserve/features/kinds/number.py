@@ -12,14 +12,11 @@ from pydantic_core import ErrorDetails, core_schema
 
 from mlpserve.errors import quote
 from mlpserve.features.encoded import FLOAT32_MAX, Column
-from mlpserve.features.kinds.base import NO_NULL, BaseFeature
+from mlpserve.features.kinds.base import NO_NULL, BaseFeature, widened
 from mlpserve.features.spelling import numbers, words
 
 if TYPE_CHECKING:
     from mlpserve.tables.table import Table, Values
-
-# A number draws a warning when it is outside the training range by this share of the range.
-RANGE_MARGIN = 0.1
 
 
 class Number(BaseFeature):
@@ -114,10 +111,7 @@ class Number(BaseFeature):
 
     @property
     def usual(self) -> tuple[float, float]:
-        if self.seen is None:
-            return super().usual
-        low, high = self.seen
-        return low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
+        return widened(*self.seen) if self.seen else super().usual
 
     def narrowings(self, new: Self) -> list[str]:
         found = super().narrowings(new)

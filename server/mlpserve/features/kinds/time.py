@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from pydantic import Field
 from pydantic_core import core_schema
 
 from mlpserve.errors import quote
+from mlpserve.features import calendar
 from mlpserve.features.encoded import Column, Matrix
 from mlpserve.features.kinds.base import BaseFeature
 from mlpserve.features.spelling import dates, words
@@ -19,21 +21,20 @@ from mlpserve.features.spelling import dates, words
 if TYPE_CHECKING:
     from mlpserve.tables.table import Table, Values
 
-CalendarPart = Literal["hour", "weekday", "month", "day_of_year"]
-# Each part counts from 0 (midnight, Monday, January, 1 January) and wraps at its period.
-PERIODS: dict[str, float] = {"hour": 24, "weekday": 7, "month": 12, "day_of_year": 366}
-
 _EPOCH = datetime(1970, 1, 1)
 
 
 class Time(BaseFeature):
     kind: Literal["time"] = "time"
-    parts: tuple[CalendarPart, ...] = Field(min_length=1)
+    parts: tuple[calendar.CalendarPart, ...] = Field(min_length=1)
     # True if training's times had UTC offsets: times are converted to UTC, and one with no offset
     # is taken as UTC. Otherwise the clock time counts as written, whatever its offset.
     utc: bool = False
     # Set if training's dates were not ISO 8601. Callers may then send them as they were written.
     written: dates.DateSpelling | None = None
+    # For the part "holiday": the effect on the target of each of `calendar.day_keys`.
+    day_effects: tuple[float, ...] = ()
+    latest: float | None = None  # training's last time, near which examples are made
 
     def encode(self, value: object) -> float:
         seconds, offset = self._clock_and_offset(value)
@@ -93,16 +94,11 @@ class Time(BaseFeature):
         return self.parts
 
     def graph_input(self, encoded: Matrix) -> Matrix:
-        days, within = np.divmod(np.nan_to_num(encoded), dates.DAY)
-        day = days.astype(np.int64).astype("datetime64[D]")
-        parts = {
-            "hour": within / 3600,
-            "weekday": (days + 3) % 7,
-            "month": day.astype("datetime64[M]").astype(np.int64) % 12,
-            "day_of_year": (day - day.astype("datetime64[Y]")).astype(np.int64),
-        }
-        columns = np.column_stack([parts[part] for part in self.parts])
-        return np.where(np.isnan(encoded)[:, None], np.nan, columns)
+        return calendar.parts_of(encoded, self.parts, self._day_effects)
+
+    @cached_property
+    def _day_effects(self) -> Matrix:
+        return np.array(self.day_effects or np.zeros(calendar.DAY_KEYS))
 
     @property
     def may_assume(self) -> bool:
@@ -131,7 +127,10 @@ class Time(BaseFeature):
         return {"type": types, "description": f"An ISO 8601 date or time, {zone}."}
 
     def example(self, share: float) -> str:
-        moment = datetime(2026, 1, 1) + timedelta(hours=int(share * 365 * 24))
+        start = datetime(2026, 1, 1)
+        if self.latest is not None:
+            start = _EPOCH + timedelta(days=self.latest // dates.DAY - 182)
+        moment = start + timedelta(hours=int(share * 365 * 24))
         return moment.isoformat() + "Z" * self.utc
 
     def histogram_edges(self, values: Matrix) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, quote
+from mlpserve.features.calendar import CalendarPart
 from mlpserve.features.encoded import Coded, Matrix
 from mlpserve.features.kinds import Category
-from mlpserve.features.kinds.time import CalendarPart
 from mlpserve.tables import Table
 from mlpserve.tables.table import Values
 from mlpserve.tables.values import numbers

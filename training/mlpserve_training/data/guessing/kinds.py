@@ -52,7 +52,7 @@ def holds(table: Table, name: str) -> Holds:
     column = table.frame[name]
     if column.dtype in (pl.Date, pl.Datetime):
         return Holds.DATES
-    if is_opaque(column.dtype):
+    if is_opaque(column.dtype) or column.dtype == pl.Duration:
         return Holds.OTHER
     if column.dtype in (pl.Boolean, pl.Categorical, pl.Enum, pl.Time):
         return Holds.TEXT
