@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from mlpserve.bundles.bundle import Bundle
 from mlpserve.errors import InvalidInput, MlpserveError, quote
+from mlpserve.explanations.explainer import Explainer
+from mlpserve.features.encoded import Matrix
 from mlpserve.inference.predictor import Predictor
 from mlpserve.scoring import pipeline
-from mlpserve.scoring.scorer import Inputs, ScoringSummary, load_for_files, score, unbroken
+from mlpserve.scoring.scorer import Inputs, Scored, ScoringSummary, load_for_files, score, unbroken
 from mlpserve.tables import ReadOptions, Table
 from mlpserve.tables.detect.layout import column_names
 from mlpserve.tables.output import Chunk, Format, writing
@@ -43,6 +46,7 @@ class ScoringTask:
     inputs: Inputs
     format: Format
     keep_going: bool
+    explain: bool = False
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -57,6 +61,8 @@ class ScoringTask:
             table = unbroken(table, tally)
         scored = score(table, self.inputs, self.predictor, self.keep_going)
         added = [pl.Series(values, nan_to_null=True) for values in scored.values]
+        if self.explain:
+            added += [pl.Series(values, nan_to_null=True) for values in self._explained(scored)]
         if scored.errors and len(added) == len(self.format.added):
             raise _NeedsErrorColumn("a row could not be scored")
         if len(added) < len(self.format.added):
@@ -64,6 +70,14 @@ class ScoringTask:
             added.append(errors.scatter([*scored.errors], [*scored.errors.values()]))
         tally.add(scored.tally)
         return self.format.chunk(table, added), tally
+
+    def _explained(self, scored: Scored) -> Matrix:
+        """The baseline and then each feature's contribution, with NaN in a row that failed."""
+        explainer, good = Explainer(self.predictor), ~np.isnan(scored.values[0])
+        found = np.full((1 + scored.encoded.shape[1], len(good)), np.nan)
+        found[0, good] = explainer.baseline
+        found[1:, good] = explainer.contributions(scored.encoded[good], scored.values[0, good]).T
+        return found
 
 
 def predict_files(
@@ -74,6 +88,7 @@ def predict_files(
     *,
     device: str = "auto",
     keep_going: bool = False,
+    explain: bool = False,
     runner: pipeline.Runner[tuple[Chunk, ScoringSummary]] | None = None,
     progress: pipeline.Progress = lambda share, rows: None,
 ) -> ScoringSummary:
@@ -82,14 +97,17 @@ def predict_files(
     sources, notes = inputs.open(source)
     _protect([Path(one.label) for one in sources], output, bundle)
     carried = _Carried(**vars(bundle), content=bundle.graph())
+    numbers = [*bundle.manifest.outputs]
+    if explain:
+        numbers += ["baseline", *(f"contribution_{name}" for name in inputs.schema.names)]
 
     def write_all(with_errors: bool) -> ScoringSummary:
         pieces, total = pipeline.Pieces(sources, inputs), ScoringSummary(notes=[*notes])
         first = pieces.first()
-        outputs = _output_names(first, [*bundle.manifest.outputs, *[ERROR] * with_errors], total)
-        kinds = [pl.Float64()] * len(bundle.manifest.outputs) + [pl.String()] * with_errors
+        outputs = _output_names(first, [*numbers, *[ERROR] * with_errors], total)
+        kinds = [pl.Float64()] * len(numbers) + [pl.String()] * with_errors
         form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))
-        task = ScoringTask(carried, device, inputs, form, keep_going)
+        task = ScoringTask(carried, device, inputs, form, keep_going, explain)
         if runner is None:
             _ = task.predictor  # loaded once, before the threads share it
         with writing(output, form) as write:

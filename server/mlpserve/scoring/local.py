@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from mlpserve.base.cores import usable_cores
 from mlpserve.bundles.store import Store
 from mlpserve.errors import ModelFault
+from mlpserve.explanations.explainer import Explainer, Explanation
 from mlpserve.features.encoded import Matrix
 from mlpserve.inference.predictor import Predictor
 from mlpserve.prediction import Prediction
@@ -48,6 +50,17 @@ class Model:
         if valid.count < _THREAD_ROWS:
             return self._predictor.predict(valid)
         return self._predictor.answer(valid, self._run_on_all_cores(valid.matrix))
+
+    def explain(self, rows: Any) -> Explanation:
+        """Each feature's contribution to each row's prediction. `rows` is as for `predict`."""
+        valid = to_rows(rows, self._validator)
+        answer, explainer = self._predictor.predict(valid), self._explainer
+        values = explainer.contributions(valid.matrix, answer.predictions)
+        return explainer.explanation(answer, values)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._predictor)
 
     def _run_on_all_cores(self, encoded: Matrix) -> Matrix:
         predictor = self._predictor

@@ -160,6 +160,7 @@ class Scored:
     values: Matrix  # [outputs, rows]; NaN in a row that failed
     errors: dict[int, str]  # by row
     tally: ScoringSummary
+    encoded: Matrix  # [rows, features]
 
 
 def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) -> Scored:
@@ -171,12 +172,12 @@ def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) 
     values = np.full((len(predictor.bundle.manifest.outputs), len(table)), np.nan)
     features = [*inputs.features(table)]
     if not len(table):
-        return Scored(values, {}, tally)
+        return Scored(values, {}, tally, np.empty((0, predictor.validator.width)))
     most = None if keep_going else len(table.suspects) + 1
     encoded, faults = _encode(table, features, predictor.validator, most, tally)
     if keep_going or faults.keys() <= table.suspects.keys():
         good = np.delete(np.arange(len(table)), [*faults]) if faults else slice(None)
-        values[:, good] = _run(predictor, encoded[good])
+        values[:, good] = run_each(predictor, encoded[good])
         for row in np.flatnonzero(np.isnan(values[0])).tolist():
             faults.setdefault(row, (None, "the model's answer is not a finite number"))
     if not keep_going and (stopping := faults.keys() - table.suspects.keys()):
@@ -200,7 +201,7 @@ def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) 
     errors = {
         r: why if at is None else f"column {quote(at)}: {why}" for r, (at, why) in faults.items()
     }
-    return Scored(values, errors, tally)
+    return Scored(values, errors, tally, encoded)
 
 
 def _encode(
@@ -255,7 +256,7 @@ def tolerate(table: Table, name: str, read: Values, tally: ScoringSummary) -> bo
     return True
 
 
-def _run(predictor: Predictor, encoded: Matrix) -> Matrix:
+def run_each(predictor: Predictor, encoded: Matrix) -> Matrix:
     """The outputs, with NaN for a row that overflows the model; halving finds such rows."""
     try:
         return predictor.run(encoded)
@@ -264,7 +265,7 @@ def _run(predictor: Predictor, encoded: Matrix) -> Matrix:
             raise
     if len(encoded) == 1:
         return np.full((len(predictor.bundle.manifest.outputs), 1), np.nan)
-    return np.hstack([_run(predictor, half) for half in np.array_split(encoded, 2)])
+    return np.hstack([run_each(predictor, half) for half in np.array_split(encoded, 2)])
 
 
 def _warn(

@@ -45,6 +45,9 @@ def command(
         bool,
         typer.Option("--keep-going", help="Give a bad row an `error` cell instead of stopping."),
     ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add a baseline, and each feature's contribution.")
+    ] = False,
     ray: Annotated[
         str | None,
         typer.Option("--ray", metavar="ADDRESS", help="Score on this running Ray cluster."),
@@ -75,6 +78,7 @@ def command(
             ReadOptions(**reading),
             device=device,
             keep_going=keep_going,
+            explain=explain,
             runner=runner,
             progress=stack.enter_context(row_progress()),
         )

@@ -1,0 +1,90 @@
+"""Interventional Shapley values of one version's predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlpserve.errors import DeviceFault, ModelFault, Remark
+from mlpserve.explanations.background import background_rows
+from mlpserve.explanations.coalitions import AllCoalitions, SampledPermutations
+from mlpserve.features.encoded import Matrix
+from mlpserve.inference.predictor import Predictor
+from mlpserve.prediction import Prediction
+
+EXACT_FEATURES = 7
+
+_BACKGROUND_ROWS = (4, 32)  # the fewest, which only very wide models get, and the most
+_EVALUATIONS = 4096  # for each row, unless one pair of orders for each background row takes more
+_STEP_VALUES = 1 << 17
+_STEP_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """Each row of `values`, `[rows, features]`, adds up to its prediction less `baseline`."""
+
+    model_version: str
+    predictions: Matrix
+    baseline: float
+    features: tuple[str, ...]
+    values: Matrix
+    warnings: Sequence[Remark] = ()
+
+    @property
+    def contributions(self) -> list[dict[str, float]]:
+        """For each row, the contribution of each feature by name."""
+        return [dict(zip(self.features, row, strict=True)) for row in self.values.tolist()]
+
+
+class Explainer:
+    """A row's explanation depends only on the row and the version. Any thread may call it."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        width = len(predictor.schema.features)
+        count = int(np.clip(2 * _EVALUATIONS // width, *_BACKGROUND_ROWS))
+        self.background = background_rows(predictor.bundle.manifest, count)
+        self._empty = self._run(self.background)
+        self.baseline = float(self._empty.mean())
+        self._coalitions = (
+            AllCoalitions(width, count)
+            if width <= EXACT_FEATURES
+            else SampledPermutations(width, count, _EVALUATIONS)
+        )
+        self._step_rows = min(_STEP_ROWS, max(_STEP_VALUES // width, 1))
+
+    def contributions(self, encoded: Matrix, predictions: Matrix) -> Matrix:
+        """`[rows, features]`, for encoded rows and the model's predictions for them."""
+        values = np.empty(encoded.shape)
+        for _ in self.steps(encoded, predictions, values, self._step_rows):
+            pass
+        return values
+
+    def steps(self, encoded: Matrix, predictions: Matrix, out: Matrix, most: int) -> Iterator[None]:
+        """Fill `out` with the contributions, pausing after each model call of up to `most` rows."""
+        coalitions, size = self._coalitions, min(most, self._step_rows)
+        mixed = np.empty(coalitions.count)
+        for at, row in enumerate(encoded):
+            for start in range(0, coalitions.count, size):
+                which = np.arange(start, min(start + size, coalitions.count))
+                members, background = coalitions.mixtures(which)
+                mixed[which] = self._run(np.where(members, row, self.background[background]))
+                yield
+            out[at] = coalitions.contributions(self._empty, mixed, predictions[at])
+
+    def explanation(self, answer: Prediction, values: Matrix) -> Explanation:
+        names, version = self._predictor.schema.names, answer.model_version
+        return Explanation(
+            version, answer.predictions, self.baseline, names, values, answer.warnings
+        )
+
+    def _run(self, encoded: Matrix) -> Matrix:
+        try:
+            predictions: Matrix = self._predictor.run(encoded)[0]
+        except DeviceFault:
+            raise
+        except ModelFault as fault:  # Its row number would mean nothing to the caller.
+            cause = fault.details[0].message if fault.details else fault
+            raise ModelFault(f"on the made-up rows that an explanation needs, {cause}") from None
+        return predictions
