@@ -1,7 +1,11 @@
 """Changing which version is live. Each change is checked first, then written in one rename."""
 
+from contextlib import suppress
+
 from pydantic import ValidationError
 
+from mlpserve.bundles.bundle import Bundle
+from mlpserve.bundles.inventory import role_of
 from mlpserve.bundles.manifest import Manifest
 from mlpserve.bundles.store import Canary, Live, Store
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound, quote
@@ -61,6 +65,16 @@ def canary(store: Store, name: str, version: int, share: float, *, force: bool =
         live = Live(version=live.version, previous=live.previous, canary=trial)
         store.write_live(name, live)
     return live
+
+
+def go_live(store: Store, bundle: Bundle, asked: bool) -> tuple[bool, tuple[str, ...]]:
+    """Promote a new version if `asked`. Returns whether it is live and, if not, the obstacles."""
+    if asked:
+        with suppress(InvalidInput, InvalidBundle):  # the reasons are gathered below
+            promote(store, bundle.name, int(bundle.version))
+    if role_of(bundle) == "live":
+        return True, ()
+    return False, tuple(obstacles(store, bundle.name, bundle.manifest))
 
 
 def obstacles(store: Store, name: str, new: Manifest) -> list[str]:

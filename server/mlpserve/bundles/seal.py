@@ -27,10 +27,14 @@ def seal(
     outputs: tuple[str, ...] = OUTPUTS[:1],
     bounds: tuple[Bound, ...] = (),
     training_rows: Matrix | None = None,
+    profile: Profile | None = None,
     metrics: dict[str, Any] | None = None,
     provenance: dict[str, Any] | None = None,
 ) -> None:
-    """Call last, once every other file is in `folder`. `training_rows` is an encoded matrix."""
+    """Call last, once every other file is in `folder`.
+
+    The profile is made from `training_rows`, an encoded matrix, or else is `profile`.
+    """
     rows = example_rows(schema, _CHECK_ROWS)
     rows[-1] |= {feature.name: None for feature in schema.features if feature.takes_null}
     inputs = schema.graph_input(Validator(schema).rows(rows).matrix)
@@ -45,7 +49,7 @@ def seal(
         schema=schema,
         outputs=outputs,
         bounds=bounds,
-        profile=None if training_rows is None else _profile(schema, engine, training_rows),
+        profile=profile if training_rows is None else _profile(schema, engine, training_rows),
         metrics=metrics or {},
         provenance=made | (provenance or {}),
         checksums={f.relative_to(folder).as_posix(): checksum(f.read_bytes()) for f in files},

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlpserve.base.formatting import counted
 from mlpserve.errors import InvalidInput, quote
@@ -22,12 +23,19 @@ _WILD = 30  # times the error that three rows in four stay within
 _CHANCE_ROWS = 50  # among more, no real row is the sum of all the others
 
 
+class ScoredRows(NamedTuple):
+    keys: NDArray[np.int64]  # rising, and the same for a row whichever version scored it
+    actual: Matrix
+    values: Matrix  # [outputs, rows]
+
+
 @dataclass(frozen=True)
 class Evaluation:
     target: str
     scores: dict[str, float | None]
     coverage: float | None  # the share of rows whose target lies within the interval
     tally: ScoringSummary
+    rows: ScoredRows | None = None
 
 
 class _Compared(NamedTuple):
@@ -37,6 +45,7 @@ class _Compared(NamedTuple):
     values: Matrix  # [outputs, rows]
     tally: ScoringSummary
     places: dict[int, str]  # of the worst row and those at either end, for messages
+    numbers: NDArray[np.int64]  # each row's number in its file
 
 
 def evaluate(
@@ -46,6 +55,7 @@ def evaluate(
     target: str | None = None,
     progress: pipeline.Progress = lambda share, rows: None,
     keep_going: bool = False,
+    keep_rows: bool = False,
 ) -> Evaluation:
     """Rows with no target are left out and counted, and with `keep_going` so are bad ones."""
     target = target or predictor.schema.target
@@ -55,10 +65,13 @@ def evaluate(
     sources, notes = inputs.open(source)
     compare = partial(_compare, inputs, predictor, target, keep_going)
     total, parts, places = ScoringSummary(notes=notes), [], dict[int, str]()
+    kept: list[ScoredRows] = []
     for piece, share in pipeline.Pieces(sources, inputs).results(compare, also=[target]):
         actual, (guess, *ends) = piece.actual, piece.values
         within = (ends[0] <= actual) & (actual <= ends[1]) if ends else np.zeros(len(actual))
         parts.append(np.stack([actual, guess, within]))
+        if keep_rows:
+            kept.append(ScoredRows((len(kept) << 40) + piece.numbers, actual, piece.values))
         places |= {total.rows + row: place for row, place in piece.places.items()}
         total.add(piece.tally)
         progress(share, total.rows)
@@ -66,6 +79,7 @@ def evaluate(
         cause = f": {total.warnings[0]}" if total.failed else ""
         raise InvalidInput(f"{source} has no usable rows with a value of {quote(target)}{cause}")
     actual, predicted, within = np.hstack(parts)
+    rows = ScoredRows(*map(np.hstack, zip(*kept, strict=True))) if keep_rows else None
     squares = np.square(actual - predicted)
     wild = squares > _WILD**2 * np.quantile(squares, 0.75)
     if (
@@ -78,13 +92,14 @@ def evaluate(
             raise InvalidInput(f"{fault}{KEEP_GOING}")
         total.add(ScoringSummary(rows=-1, failed=1, remarks={"could not be scored": (1, fault)}))
         actual, predicted, within = np.delete([actual, predicted, within], row, axis=1)
+        rows = rows and ScoredRows._make(np.delete(part, row, axis=-1) for part in rows)
     elif squares[wild].sum() > squares.sum() / 2:
         total.notes.append(
             f"Most of the squared error comes from {counted(int(wild.sum()), 'row')}. Check for "
             f"missing markers and totals; the worst is {places[int(squares.argmax())]}."
         )
     coverage = float(within.mean()) if predictor.bundle.manifest.intervals else None
-    return Evaluation(target, scores(actual, predicted), coverage, total)
+    return Evaluation(target, scores(actual, predicted), coverage, total, rows)
 
 
 def _is_totals(row: int, actual: Matrix, predicted: Matrix) -> bool:
@@ -118,4 +133,5 @@ def _compare(
     truth, values = actual.array[known][rows], scored.values[:, rows]
     worst = [int(np.abs(truth - values[0]).argmax())] if len(rows) else []
     ends = [*range(len(rows))[:OUTER_ROWS], *range(len(rows))[-OUTER_ROWS:]]
-    return _Compared(truth, values, tally, {at: table.show(name, rows[at]) for at in worst + ends})
+    places = {at: table.show(name, rows[at]) for at in worst + ends}
+    return _Compared(truth, values, tally, places, table.places[rows])

@@ -32,7 +32,7 @@ def to_rows(rows: Any, validator: Validator) -> Rows:
     if hasattr(rows, "collect_schema") and not hasattr(rows, "height"):  # a polars LazyFrame
         rows = rows.collect()
     if hasattr(rows, "columns") and hasattr(rows, "dtypes") and not _is_matrix(rows, names):
-        return validator.columns(_frame_columns(rows, names))
+        return validator.columns(frame_columns(rows, names))
     if hasattr(rows, "iloc") and _is_one_row(rows, names):
         return to_rows(rows.to_frame().T, validator)
     if not hasattr(rows, "__array__"):
@@ -70,7 +70,7 @@ def _is_one_row(series: Any, names: Sequence[str]) -> bool:
     return len(names) > 1 or column_names.fold(str(series.name)) != column_names.fold(names[0])
 
 
-def _frame_columns(frame: Any, names: Iterable[str]) -> dict[str, Column]:
+def frame_columns(frame: Any, names: Iterable[str]) -> dict[str, Column]:
     """Those of `names` that the frame has, in whatever order and letter case it has them."""
     wanted = [*names]
     if not hasattr(frame, "iloc"):
