@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import bundles
-from tests.support.servers import FRONTENDS, Server
+from tests.support.servers import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -44,14 +44,9 @@ def models(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session", params=FRONTENDS)
-def frontend(request):
-    return request.param
-
-
 @pytest.fixture(scope="session")
-def server(models, frontend):
-    """One server with default settings for each front end."""
-    with Server(models, frontend=frontend) as running:
+def server(models):
+    """One server with default settings."""
+    with Server(models) as running:
         yield running
         assert not running.events("internal error")

@@ -44,8 +44,8 @@ def in_kserve(installed, run):
 
 
 @pytest.fixture(scope="session")
-def gathering(models, frontend):
+def gathering(models):
     """A server whose batches wait for 4 rows, or a quarter of a second."""
-    with Server(models, frontend=frontend, max_batch_rows=4, max_wait_ms=250) as running:
+    with Server(models, max_batch_rows=4, max_wait_ms=250) as running:
         yield running
         assert not running.events("internal error")

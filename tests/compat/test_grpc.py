@@ -79,9 +79,9 @@ def test_typed_contents_of_every_kind(server):
             infer("FP32", "fp32", [bytes(12)])
 
 
-def test_the_standard_health_service_follows_the_server(tmp_path, models, frontend):
+def test_the_standard_health_service_follows_the_server(tmp_path, models):
     status = health_pb2.HealthCheckResponse.ServingStatus.Name
-    with Server(tmp_path, frontend=frontend, drain=0.3) as server, channel_to(server) as channel:
+    with Server(tmp_path, drain=0.3) as server, channel_to(server) as channel:
         health = health_pb2_grpc.HealthStub(channel)
         ours, other = (health_pb2.HealthCheckRequest(service=name) for name in (SERVICE, "other"))
         assert health.Check.future(other, 30).code() is grpc.StatusCode.NOT_FOUND

@@ -4,8 +4,6 @@ import re
 import sys
 from pathlib import Path
 
-import pytest
-
 
 def request_of(server, path):
     operation = server.get("/openapi.json").json()["paths"][path]["post"]
@@ -34,8 +32,6 @@ def test_every_operation_works_as_its_example_has_it(server):
             assert not example or b"warnings" not in reply.data
 
 
-# The same code serves the REST port under either front end, and Schemathesis has no HTTP/2.
-@pytest.mark.parametrize("frontend", ["uvicorn"], indirect=True)
 def test_schemathesis_finds_no_5xx_and_no_undocumented_reply(server, run, tmp_path):
     checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.rest}/openapi.json"]

@@ -1,8 +1,6 @@
 """HTTP as it arrives on a socket, through the fast path and the ordinary route alike."""
 
 import json
-import shutil
-import subprocess
 import time
 
 import pytest
@@ -159,11 +157,3 @@ def test_the_fast_path_answers_as_the_ordinary_route_does(server, content, cut):
             replies.append((status, headers["content-type"], answer))
     assert replies[0] == replies[1]
     assert replies[0][0] in (200, 400)
-
-
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-@pytest.mark.parametrize("frontend", ["h2corn"], indirect=True)
-def test_h2corn_also_serves_rest_over_http_2(server):
-    url = f"http://{server.grpc}{WAYS['fast']}"
-    reply = subprocess.check_output(["curl", "-s", "--http2-prior-knowledge", "-d", body(1), url])
-    assert json.loads(reply)["predictions"] == [3]

@@ -17,11 +17,11 @@ ROW = {"speed": 1, "density": 1, "angle": 0}
 
 
 @pytest.fixture(scope="module")
-def guarded(models, frontend, tmp_path_factory):
+def guarded(models, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys.txt"
     keys.write_bytes(b"\xef\xbb\xbffrom-file\r\n# a comment\r\n\r\n")
     env = {"MLPSERVE_API_KEYS": "first, second"}
-    with Server(models, frontend=frontend, api_keys_file=keys, env=env) as running:
+    with Server(models, api_keys_file=keys, env=env) as running:
         yield running
 
 
@@ -62,7 +62,7 @@ def test_only_health_and_static_pages_are_open(guarded):
 
 
 @pytest.mark.parametrize("mutual", [False, True], ids=["tls", "mutual"])
-def test_tls_on_both_ports(models, frontend, tmp_path, mutual):
+def test_tls_on_both_ports(models, tmp_path, mutual):
     authority, ca, identity = trustme.CA(), tmp_path / "ca.pem", tmp_path / "server.pem"
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(identity)
@@ -89,7 +89,7 @@ def test_tls_on_both_ports(models, frontend, tmp_path, mutual):
             call = unary(channel, "ModelInfer").future(infer_request("numeric", [ROW]), 10)
             return rest, call.code().name == "OK"
 
-    with Server(models, frontend=frontend, **options) as server:
+    with Server(models, **options) as server:
         assert served(server, authority.issue_cert("client.example")) == (True, True)
         assert served(server, None) == (not mutual, not mutual)
         if mutual:

@@ -14,6 +14,7 @@ from subprocess import PIPE
 import grpc
 import psutil
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from mlpserve.serving.settings import Settings
 from mlpserve_proto import inference_pb2 as pb
@@ -30,17 +31,17 @@ LIMIT = 5 * 2**20  # above gRPC's own default of 4 MiB
 
 
 @pytest.fixture(scope="module")
-def strict(models, frontend):
+def strict(models):
     limits = {"max_request_mb": 5, "max_request_rows": 5000, "client_timeout": 1, "keep_alive": 2}
-    with Server(models, frontend=frontend, **limits) as running:
+    with Server(models, **limits) as running:
         yield running
         assert not running.events("internal error")
 
 
 @pytest.fixture(scope="module")
-def waiting(models, frontend):
+def waiting(models):
     """Holds each request in its queue for half a second."""
-    with Server(models, frontend=frontend, max_wait_ms=500, max_queue_rows=4) as running:
+    with Server(models, max_wait_ms=500, max_queue_rows=4) as running:
         yield running
         assert not running.events("internal error")
 
@@ -314,3 +315,40 @@ input()
         assert connected()
         client.send_signal(signal.SIGSTOP)
         eventually(lambda: not connected())
+
+
+def test_a_channel_outlives_a_burst_of_cancelled_calls(waiting):
+    request = infer_request("numeric", [ROW])
+    with channel_to(waiting) as channel:
+        watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        next(watch)
+        for _ in range(500):
+            unary(channel, "ModelInfer").future(request).cancel()
+        eventually(lambda: unary(channel, "ModelInfer").future(request).code().name == "OK")
+        assert watch.is_active()
+
+
+def test_the_grpc_port_recovers_from_a_shortage_of_descriptors(models):
+    with Server(models) as server:
+        process, address = psutil.Process(server.process.pid), server.grpc.split(":")
+        assert server.get("/health/ready").status == 200
+        most = process.rlimit(psutil.RLIMIT_NOFILE)[1]
+        process.rlimit(psutil.RLIMIT_NOFILE, (few := process.num_fds() + 5, most))
+        with contextlib.ExitStack() as held:
+            for _ in range(20):
+                held.enter_context(socket.create_connection(address))
+            eventually(lambda: process.num_fds() >= few)
+        with channel_to(server) as channel:
+            request = infer_request("numeric", [ROW])
+            reply = unary(channel, "ModelInfer")(request, 30, wait_for_ready=True)
+    assert answer_of(reply).outputs == {"prediction": [3]}
+
+
+def test_a_unary_call_with_no_message_or_a_damaged_one(server):
+    with channel_to(server) as channel:
+        send = channel.stream_unary(f"{SERVICE}ModelInfer")
+        calls = [send.future(iter(messages)) for messages in ([], [b"\xff"])]
+        assert [(call.code().name, call.details()) for call in calls] == [
+            ("INVALID_ARGUMENT", "the call holds no message"),
+            ("INVALID_ARGUMENT", "the message is not a valid ModelInferRequest"),
+        ]

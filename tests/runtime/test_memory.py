@@ -1,17 +1,17 @@
 """Large requests that fail, or that arrive together, must not add up in memory."""
 
 import asyncio
+import copy
 import json
-import math
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
 from mlpserve.errors import Overloaded
-from mlpserve.rpc.predictions import Predictions
+from mlpserve.protocol import infer_grpc
 from mlpserve.serving.api_keys import Keys
+from mlpserve.serving.request import RequestContext
 from mlpserve.serving.service import Service
 from mlpserve.serving.settings import Settings
 from mlpserve_proto import inference_pb2 as pb
@@ -24,8 +24,8 @@ TENSOR = {"name": "features", "datatype": "FP64", "shape": [ROWS, 3]}
 
 
 @pytest.fixture(scope="module")
-def fresh(models, frontend):
-    with Server(models, frontend=frontend) as running:
+def fresh(models):
+    with Server(models) as running:
         yield running
         assert not running.events("internal error")
 
@@ -58,12 +58,16 @@ def test_large_grpc_requests_that_wait_to_be_decoded_are_bounded(models):
     async def send_together():
         service = Service(Settings(models=models, max_request_mb=1), Keys([]))
         await service.repository.start()
-        predictions = Predictions(service, asyncio.Event())
-        context = SimpleNamespace(timeout=lambda: math.inf, watch=lambda *_: asyncio.sleep(0))
-        calls = [predictions.unary(request.SerializeToString(), context) for _ in range(8)]
-        outcomes = await asyncio.gather(*calls, return_exceptions=True)
+
+        def send():
+            answer = asyncio.get_running_loop().create_future()
+            context, size = RequestContext(service, "grpc", answer), request.ByteSize()
+            service.submit(context, "numeric", "", infer_grpc.decode, copy.copy(request), size)
+            return answer
+
+        outcomes = await asyncio.gather(*(send() for _ in range(8)), return_exceptions=True)
         assert [*map(type, outcomes)] == [bytes] * 6 + [Overloaded] * 2
-        assert await predictions.unary(request.SerializeToString(), context) == outcomes[0]
+        assert await send() == outcomes[0]
 
     asyncio.run(send_together())
 

@@ -96,8 +96,8 @@ def test_a_taken_port_is_refused_even_if_its_owner_would_share(cli, wind, taken,
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_sigterm_fails_readiness_first_and_answers_every_accepted_request(wind, frontend, workers):
-    options = {"frontend": frontend, "workers": workers, "drain": 1, "max_wait_ms": 1500}
+def test_sigterm_fails_readiness_first_and_answers_every_accepted_request(wind, workers):
+    options = {"workers": workers, "drain": 1, "max_wait_ms": 1500}
     with (
         Server(wind, **options) as server,
         Wire(server) as idle,

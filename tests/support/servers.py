@@ -10,8 +10,6 @@ import time
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-FRONTENDS = ("uvicorn", "h2corn")
-
 
 def eventually(condition, seconds=20):
     """The first true value of `condition()`."""

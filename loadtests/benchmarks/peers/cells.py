@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlpserve.base.formatting import counted
 from mlpserve_loadtests import Dialect
 
-OURS = ("mlpserve", "mlpserve-h2corn", "mlpserve-unbatched")
+OURS = ("mlpserve", "mlpserve-unbatched")
 PEERS = ("triton", "mosec", "mlserver", "litserve", "fastapi")
 EMPTY = "empty-grpcio"
 LAUNCH = "launch"
@@ -64,7 +64,7 @@ def _one_row(dialect: Dialect, network: str, connections: int) -> Cell:
 
 
 _BULK = ("mlpserve", "triton", "mosec", "fastapi")
-_GRPC = ("mlpserve", "mlpserve-h2corn", "triton")
+_GRPC = ("mlpserve", "triton")
 _ONE_ROW: tuple[Dialect, ...] = ("named", "json")
 CELLS = (
     *(

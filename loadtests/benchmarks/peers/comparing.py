@@ -58,11 +58,9 @@ def _wanted(cell: Cell, runs: Runs) -> Iterator[tuple[str, str, str, float | Non
         yield "mlpserve", best, "rate", None, True
         yield "mlpserve", "mlserver", "rate", 2.5, False
         yield "mlpserve", EMPTY, "rate", None, False
-        yield "mlpserve-h2corn", best, "rate", 1.25, True
         return
     least = None if cell.network == TRAINED else 1.5 if cell.rest and cell.rows == 1 else 1
     yield "mlpserve", best, "rate", least, True
-    yield "mlpserve-h2corn", best, "rate", None, True
     yield "mlpserve", "mlpserve-unbatched", "rate", None, False
     if cell.name == "named-small-64":
         yield "mlpserve", "fastapi", "rate", 6, False
@@ -94,8 +92,6 @@ def _compare(
         "memory_mb": "Memory after load",
         "p50_ms": f"{cell.title}, median latency",
     }.get(measure, cell.title)
-    if server == "mlpserve-h2corn":
-        title += ", on h2corn"
     spread = ratio, min(ratios), max(ratios)
     return Comparison(
         cell.name, title, measure, server, rival, ours, theirs, *spread, goal, met, headline

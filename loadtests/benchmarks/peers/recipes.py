@@ -24,7 +24,6 @@ _HERE = Path(__file__).parent
 _APPS = _HERE / "apps"
 _OUR_FLAGS = {
     "mlpserve": [],
-    "mlpserve-h2corn": ["--frontend", "h2corn"],
     "mlpserve-unbatched": ["--max-batch-rows", "1"],
 }
 _TRITON_CONFIG = """

@@ -25,13 +25,12 @@ SCENARIOS = {
 def main() -> int:
     parser = argparse.ArgumentParser("python -m loadtests.benchmarks.soak", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=[*SCENARIOS])
-    parser.add_argument("--frontend", choices=("uvicorn", "h2corn"), default="uvicorn")
     options = parser.parse_args()
     failed = False
     for name in options.only:
         print(name)
         with tempfile.TemporaryDirectory() as models:
-            for held, finding in SCENARIOS[name](Path(models), options.frontend):
+            for held, finding in SCENARIOS[name](Path(models)):
                 print(f"  {'ok' if held else 'FAILED':6} {finding}", flush=True)
                 failed |= not held
     return int(failed)

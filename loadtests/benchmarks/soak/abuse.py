@@ -22,12 +22,12 @@ _HEADROOM = 512 * MIB
 _HUGE = 200 * 10**6
 
 
-def under_a_memory_cap(models: Path, frontend: str) -> Claims:
+def under_a_memory_cap(models: Path) -> Claims:
     publish(models, "wind", bias=1)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     bomb = gzip.compress(bytes(1000 * MIB), 1)
-    with Server(models, frontend=frontend, client_timeout=3) as server:
+    with Server(models, client_timeout=3) as server:
         process = psutil.Process(server.process.pid)
         idle = process.memory_info()
         process.rlimit(psutil.RLIMIT_DATA, (idle.data + _HEADROOM,) * 2)

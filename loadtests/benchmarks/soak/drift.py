@@ -11,14 +11,14 @@ from tests.support.servers import Server
 from .claims import Claims
 
 
-def shifted_feature(models: Path, frontend: str) -> Claims:
+def shifted_feature(models: Path) -> Claims:
     for name, seed in (("train.csv", 0), ("held-out.csv", 1)):
         write_wind_table(models / name, seed=seed)
     mlpserve.train(models / "train.csv", "power", name="wind", models=models, preset="fast")
     local, held_out = mlpserve.load("wind", models), pl.read_csv(models / "held-out.csv")
     shifted = held_out.with_columns(pl.col("air_density") - 0.04)  # one standard deviation
     with (
-        Server(models, frontend=frontend, drift_rows=len(held_out)) as server,
+        Server(models, drift_rows=len(held_out)) as server,
         mlpserve.Client(server.rest) as rest,
         mlpserve.Client(f"grpc://{server.grpc}") as rpc,
     ):

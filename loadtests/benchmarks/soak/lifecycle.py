@@ -20,13 +20,13 @@ _ROLLOUTS = 200
 _REQUEST = post("/v1/models/wind:predict", b'{"instances": [[1, 1, 0]]}')
 
 
-def rollouts(models: Path, frontend: str) -> Claims:
+def rollouts(models: Path) -> Claims:
     store, versions = Store(models), range(2, _ROLLOUTS + 2)
     for version in (1, *versions):
         path = publish(models, "wind", graph=heavy_graph(version, 256)).path
         if version % 10 == 5:
             (path / "model.onnx").write_bytes(b"cut short")
-    with Server(models, frontend=frontend) as server:
+    with Server(models) as server:
         process, samples = psutil.Process(server.process.pid), []
         with Traffic(server, "wind") as calm:
             time.sleep(3)
@@ -54,10 +54,10 @@ def rollouts(models: Path, frontend: str) -> Claims:
     yield during < before + 20, f"p99 {before:.1f} ms when calm, {during:.1f} ms during rollouts"
 
 
-def sigterm(models: Path, frontend: str) -> Claims:
+def sigterm(models: Path) -> Claims:
     publish(models, "wind", bias=1)
     options = {"workers": 2, "drain": 1, "max_wait_ms": 20, "access_log": True}
-    with Server(models, frontend=frontend, **options) as server:
+    with Server(models, **options) as server:
         with Traffic(server, "wind", clients=8) as traffic:
             time.sleep(1.5)
             server.process.terminate()
@@ -72,9 +72,9 @@ def sigterm(models: Path, frontend: str) -> Claims:
     yield others.keys() <= closed, f"not accepted, as the ports closed: {others}"
 
 
-def killed_worker(models: Path, frontend: str) -> Claims:
+def killed_worker(models: Path) -> Claims:
     publish(models, "wind", bias=1)
-    with Server(models, frontend=frontend, workers=2) as server, ExitStack() as held:
+    with Server(models, workers=2) as server, ExitStack() as held:
         wires = [held.enter_context(Wire(server)) for _ in range(60)]
         assert all(map(_answers, wires))
         victim = psutil.Process(server.process.pid).children()[0]

@@ -26,9 +26,9 @@ _MOST_REQUESTS = 30_000
 Send = Callable[[int], Awaitable[str]]
 
 
-def five_times(models: Path, frontend: str, one_core: bool = False) -> Claims:
+def five_times(models: Path, one_core: bool = False) -> Claims:
     publish(models, "wind", graph=heavy_graph(0, 1536))
-    with Server(models, frontend=frontend, max_queue_rows=_QUEUE_ROWS) as server:
+    with Server(models, max_queue_rows=_QUEUE_ROWS) as server:
         first, *_ = cores = psutil.Process().cpu_affinity()
         if one_core:  # so every refusal takes its time from the model
             for thread in psutil.Process(server.process.pid).threads():

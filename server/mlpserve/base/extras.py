@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from mlpserve.errors import MissingExtra
 
-_MODULES = {"train": ("tensorflow", "tf2onnx", "sklearn"), "h2": ("h2corn",), "ray": ("ray",)}
+_MODULES = {"train": ("tensorflow", "tf2onnx", "sklearn"), "ray": ("ray",)}
 
 
 def require(extra: str) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
+from google.protobuf.message import DecodeError, Message
 
 from mlpserve.errors import InvalidInput, MlpserveError, quote
 from mlpserve.prediction import OUTPUTS, Prediction
@@ -18,6 +19,8 @@ from mlpserve_proto.inference_pb2 import (
     ModelInferResponse,
     ModelStreamInferResponse,
 )
+
+M = TypeVar("M", bound=Message)
 
 _CONTENTS: dict[str, tuple[str, type[Any]]] = {
     "BOOL": ("bool_contents", np.bool_),
@@ -83,6 +86,13 @@ def stream_failure(error: MlpserveError, request_id: str) -> bytes:
     message = f"request {quote(request_id)}: {error}" if request_id else str(error)
     failed = ModelStreamInferResponse(error_message=message, infer_response={"id": request_id})
     return failed.SerializeToString()
+
+
+def parse(kind: type[M], payload: bytes) -> M:
+    try:
+        return kind.FromString(payload)
+    except DecodeError:
+        raise InvalidInput(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
 
 
 def decode(request: ModelInferRequest, model: Model) -> Decoded:

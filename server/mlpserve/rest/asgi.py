@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -10,7 +11,7 @@ from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest import routes
 from mlpserve.serving.batch import Abandoned
 from mlpserve.serving.body_limits import Body
-from mlpserve.serving.request import RequestContext, wait_unless_gone
+from mlpserve.serving.request import RequestContext
 from mlpserve.serving.service import Service
 
 _OPEN_PATHS = {"/", "/docs", "/console"}
@@ -51,16 +52,28 @@ class RestApp:
                     payload = await _read(body, receive)
                 request.restart(timeout)
                 name, version, _ = route
-                if slow := service.submit(request, name, version, decode, payload, len(payload)):
-                    await slow
+                waits = service.submit(request, name, version, decode, payload, len(payload))
                 del payload
+                if waits:
+                    await _unless_disconnected(answer, receive)
             except MlpserveError as error:
                 request.fail(error)
-            await wait_unless_gone(request, answer, receive)
+            if answer.cancelled():
+                raise Abandoned("the caller left")
             return await answer
         except MlpserveError as error:
             # The traceback holds this frame, which holds the error: a cycle, with the rows in it.
             return error_reply(error.with_traceback(None), request.id)
+
+
+async def _unless_disconnected(answer: asyncio.Future[Reply], receive: Receive) -> None:
+    """Wait for `answer`, or cancel it if the client leaves: uvicorn does not cancel a handler."""
+    gone: asyncio.Future[Any] = asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        answer.cancel()
 
 
 async def _read(body: Body, receive: Receive) -> bytes:

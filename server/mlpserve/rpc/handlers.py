@@ -1,4 +1,4 @@
-"""Every gRPC method, from serialised request to serialised reply. Either front end serves them."""
+"""Every gRPC method but predictions: health, metadata and reflection."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -10,50 +10,39 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from mlpserve.errors import ModelNotFound, Unsupported, quote
-from mlpserve.rpc.calls import Context, M, authorise, parse
-from mlpserve.rpc.predictions import Predictions
+from mlpserve.errors import ModelNotFound, quote
+from mlpserve.protocol.infer_grpc import M, parse
 from mlpserve.serving import describe
 from mlpserve.serving.service import Service
 from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
 
-MODEL_INFER = f"/{SERVICE}/ModelInfer"
 HEALTH = "grpc.health.v1.Health"
 
 _WATCH_SECONDS = 0.2
 
-Unary = Callable[[bytes, Context], Awaitable[bytes]]
-Stream = Callable[[AsyncIterator[bytes], Context], AsyncGenerator[bytes, None]]
+# From a call's serialised messages to its serialised replies. It may raise `MlpserveError`.
+Handler = Callable[[AsyncIterator[bytes]], AsyncGenerator[bytes, None]]
 
 
 class Handlers:
-    """`unary` and `streams` map a method's path to its handler. Handlers raise `MlpserveError`."""
+    """`public` and `guarded` map a method's path to its handler. Only `guarded` needs a key."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self.keys = service, service.keys
-        self._stopping = asyncio.Event()
-        predictions = Predictions(service, self._stopping)
-        open_to_all: dict[str, tuple[Any, Any]] = {
-            f"/{SERVICE}/ServerLive": (pb.ServerLiveRequest, self._live),
-            f"/{SERVICE}/ServerReady": (pb.ServerReadyRequest, self._ready),
-            f"/{HEALTH}/Check": (health_pb2.HealthCheckRequest, self._check),
-        }
-        guarded: dict[str, tuple[Any, Any]] = {
-            f"/{SERVICE}/ModelReady": (pb.ModelReadyRequest, self._model_ready),
-            f"/{SERVICE}/ServerMetadata": (pb.ServerMetadataRequest, self._server),
-            f"/{SERVICE}/ModelMetadata": (pb.ModelMetadataRequest, self._metadata),
-            f"/{SERVICE}/ModelConfig": (pb.ModelConfigRequest, self._config),
-            f"/{SERVICE}/RepositoryIndex": (pb.RepositoryIndexRequest, self._index),
-        }
-        self.unary: dict[str, Unary] = {
-            path: self._plain(kind, answer, path in guarded)
-            for path, (kind, answer) in (open_to_all | guarded).items()
-        }
-        self.unary[MODEL_INFER] = predictions.unary
-        self.streams: dict[str, Stream] = {
-            f"/{SERVICE}/ModelStreamInfer": predictions.stream,
+        self._service = service
+        self.stopping = False
+        self.public: dict[str, Handler] = {
+            f"/{SERVICE}/ServerLive": _unary(pb.ServerLiveRequest, self._live),
+            f"/{SERVICE}/ServerReady": _unary(pb.ServerReadyRequest, self._ready),
+            f"/{HEALTH}/Check": _unary(health_pb2.HealthCheckRequest, self._check),
             f"/{HEALTH}/Watch": self._watch,
+        }
+        self.guarded: dict[str, Handler] = {
+            f"/{SERVICE}/ModelReady": _unary(pb.ModelReadyRequest, self._model_ready),
+            f"/{SERVICE}/ServerMetadata": _unary(pb.ServerMetadataRequest, self._server),
+            f"/{SERVICE}/ModelMetadata": _unary(pb.ModelMetadataRequest, self._metadata),
+            f"/{SERVICE}/ModelConfig": _unary(pb.ModelConfigRequest, self._config),
+            f"/{SERVICE}/RepositoryIndex": _unary(pb.RepositoryIndexRequest, self._index),
             # The two versions of reflection are the same on the wire.
             "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo": self._reflect,
             "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": self._reflect,
@@ -62,20 +51,6 @@ class Handlers:
         for module in (pb, health_pb2):
             pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
         self._reflection = reflection.aio.ReflectionServicer([SERVICE, HEALTH], pool)
-
-    def end_streams(self) -> None:
-        """Open streams answer what they have read, and then end as UNAVAILABLE."""
-        self._stopping.set()
-
-    def _plain(
-        self, kind: type[M], answer: Callable[[M], Awaitable[Message]], guard: bool
-    ) -> Unary:
-        async def handle(payload: bytes, context: Context) -> bytes:
-            if guard:
-                authorise(self._service, context)
-            return (await answer(parse(kind, payload))).SerializeToString()
-
-        return handle
 
     async def _live(self, request: Message) -> Message:
         return pb.ServerLiveResponse(live=True)
@@ -109,9 +84,7 @@ class Handlers:
             status="SERVING" if self._service.ready else "NOT_SERVING"
         )
 
-    async def _watch(
-        self, payloads: AsyncIterator[bytes], context: Context
-    ) -> AsyncGenerator[bytes, None]:
+    async def _watch(self, payloads: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
         request, last = parse(health_pb2.HealthCheckRequest, await anext(payloads, b"")), None
         while True:
             try:
@@ -120,18 +93,18 @@ class Handlers:
                 state = health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
             if state != last:
                 yield (last := state).SerializeToString()
-            if self._stopping.is_set():
+            if self.stopping:
                 return
             await asyncio.sleep(_WATCH_SECONDS)
 
-    async def _reflect(
-        self, payloads: AsyncIterator[bytes], context: Context
-    ) -> AsyncGenerator[bytes, None]:
-        authorise(self._service, context)
+    async def _reflect(self, payloads: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
         requests = (parse(reflection_pb2.ServerReflectionRequest, one) async for one in payloads)
         async for reply in self._reflection.ServerReflectionInfo(requests, None):
             yield reply.SerializeToString()
 
 
-def unsupported(path: str) -> Unsupported:
-    return Unsupported(f"mlpserve does not support the method {quote(path.rpartition('/')[2])}")
+def _unary(kind: type[M], answer: Callable[[M], Awaitable[Message]]) -> Handler:
+    async def handle(payloads: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+        yield (await answer(parse(kind, await anext(payloads, b"")))).SerializeToString()
+
+    return handle

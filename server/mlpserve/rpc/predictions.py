@@ -1,98 +1,136 @@
-"""`ModelInfer` and `ModelStreamInfer`, from serialised request to serialised reply."""
+"""`ModelInfer` and `ModelStreamInfer`. They run on callbacks, with no task or future."""
 
-import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 
-from mlpserve.errors import MlpserveError, Unavailable
+from mlpserve.errors import InvalidInput, MlpserveError, Unavailable
 from mlpserve.protocol import infer_grpc
-from mlpserve.rpc.calls import Context, authorise, parse
+from mlpserve.protocol.grpc_status import status_of
+from mlpserve.rpc.core import Call
 from mlpserve.serving.request import RequestContext
 from mlpserve.serving.service import Service
-from mlpserve_proto import inference_pb2 as pb
+from mlpserve_proto.inference_pb2 import ModelInferRequest
 
-_READ_AHEAD = 256  # requests of one stream that may await their replies
-_READ_AHEAD_BYTES = 64 * 1024  # after a larger one, the stream catches up before it reads on
+# A stream is not read while this many of its requests, or this many bytes, await their replies.
+_READ_AHEAD = 256
+_READ_AHEAD_BYTES = 1 << 20
 
 
-class Predictions:
-    def __init__(self, service: Service, stopping: asyncio.Event) -> None:
-        self._service, self._stopping = service, stopping
-        self._future = asyncio.get_running_loop().create_future
+class Unary:
+    """One `ModelInfer` call, and the `Caller` of its request."""
 
-    async def unary(self, payload: bytes, context: Context) -> bytes:
-        answer: asyncio.Future[bytes] = self._future()
-        call = RequestContext(self._service, "grpc", answer, context.timeout())
-        if slow := self._submit(call, payload, context)[1]:
-            await slow
-        if call.may_wait:
-            await context.watch(call, answer)
-        try:
-            return await answer
-        finally:
-            del answer, call  # an error holds this frame, so these would make a cycle
+    __slots__ = ("_call", "_service")
 
-    async def stream(
-        self, payloads: AsyncIterator[bytes], context: Context
-    ) -> AsyncGenerator[bytes, None]:
-        authorise(self._service, context)
-        strict = context.headers().get(b"triton_grpc_error") == b"true"
-        waiting: deque[tuple[asyncio.Future[bytes], str]] = deque()
-        arrived, room = asyncio.Event(), asyncio.Event()
+    def __init__(self, service: Service, call: Call) -> None:
+        self._service, self._call = service, call
 
-        async def read() -> None:
-            async for payload in payloads:
-                answer: asyncio.Future[bytes] = self._future()
-                call = RequestContext(self._service, "grpc", answer)
-                request_id, slow = self._submit(call, payload, None)
-                if slow:
-                    await slow
-                waiting.append((answer, request_id))
-                arrived.set()
-                if len(waiting) >= _READ_AHEAD or len(payload) > _READ_AHEAD_BYTES:
-                    room.clear()
-                    await room.wait()
+    def received(self, payload: bytes | None) -> None:
+        if payload is None:  # a cancelled or oversized call has already had its status
+            self.set_exception(InvalidInput("the call holds no message"))
+            return
+        request = RequestContext(self._service, "grpc", self, self._call.timeout())
+        if (message := _parse(request, payload)) and _submit(request, message, len(payload)):
+            self._call.watch()
 
-        reader, stopping = asyncio.create_task(read()), asyncio.create_task(self._stopping.wait())
-        reader.add_done_callback(lambda _: arrived.set())
-        stopping.add_done_callback(lambda _: reader.cancel())
-        try:
-            while waiting or not reader.done():
-                if not waiting:
-                    arrived.clear()
-                    await arrived.wait()
-                    continue
-                answer, request_id = waiting.popleft()
-                if not waiting:
-                    room.set()
-                try:
-                    reply = infer_grpc.stream_reply(await answer)
-                except MlpserveError as error:
-                    if strict:
-                        raise
-                    reply = infer_grpc.stream_failure(error, request_id)
-                yield reply
-            if reader.cancelled():
-                raise Unavailable("the server is shutting down")
-            reader.result()
-        finally:
-            stopping.cancel()
-            for answer, _ in waiting:  # the client has gone, so its rows need not run
-                if not answer.cancel():
-                    answer.exception()
+    def done(self) -> bool:
+        return self._call.closed
 
-    def _submit(
-        self, call: RequestContext, payload: bytes, keyed: Context | None
-    ) -> tuple[str, Awaitable[None] | None]:
-        """The request's id, and what `Service.submit` returns."""
-        try:
-            if keyed:
-                authorise(self._service, keyed)
-            request = parse(pb.ModelInferRequest, payload)
-        except MlpserveError as error:
-            call.fail(error)
-            return "", None
-        call.id = request_id = request.id
-        name, version = request.model_name, request.model_version
-        slow = self._service.submit(call, name, version, infer_grpc.decode, request, len(payload))
-        return request_id, slow
+    def set_result(self, reply: bytes) -> None:
+        self._call.finish(reply)
+
+    def set_exception(self, error: MlpserveError) -> None:
+        self._call.fail(*status_of(error))
+
+
+class Stream:
+    """One `ModelStreamInfer` call. It reads ahead, so its requests share batches.
+
+    Replies go out in the order of the requests.
+    """
+
+    def __init__(self, service: Service, call: Call) -> None:
+        self._service, self.call = service, call
+        self.strict = call.headers().get(b"triton_grpc_error") == b"true"
+        self._slots: deque[_Slot] = deque()
+        self._bytes = 0
+        self._reading = self._sending = self._input_ended = False
+        self._ending: MlpserveError | None = None
+
+    def shut_down(self) -> None:
+        """Answer what has been read, and then end as UNAVAILABLE."""
+        if not self._input_ended:
+            self._input_ended, self._ending = True, Unavailable("the server is shutting down")
+            self.advance()
+
+    def advance(self) -> None:
+        """Start the next send and the next receive, where each is possible."""
+        call, slots = self.call, self._slots
+        if call.closed:
+            return slots.clear()
+        if not self._sending and slots and (outcome := slots[0].outcome) is not None:
+            self._bytes -= slots.popleft().size
+            if isinstance(outcome, MlpserveError):
+                return call.fail(*status_of(outcome))
+            self._sending = True
+            call.send(outcome, self._sent, more=bool(slots) and type(slots[0].outcome) is bytes)
+        if self._input_ended:
+            if not (slots or self._sending):
+                call.fail(*status_of(self._ending)) if self._ending else call.finish()
+        elif not self._reading and len(slots) < _READ_AHEAD and self._bytes < _READ_AHEAD_BYTES:
+            self._reading = True
+            call.receive(self._received)
+        return None
+
+    def _sent(self) -> None:
+        self._sending = False
+        self.advance()
+
+    def _received(self, payload: bytes | None) -> None:
+        if payload is None:
+            self._input_ended = True
+        elif not (self._input_ended or self.call.closed):
+            slot = _Slot(self, len(payload))
+            self._slots.append(slot)
+            self._bytes += slot.size
+            request = RequestContext(self._service, "grpc", slot)
+            if message := _parse(request, payload):
+                slot.request_id = request.id
+                _submit(request, message, slot.size)
+        self._reading = False
+        self.advance()
+
+
+class _Slot:
+    """One request's place in a stream, and its `Caller`."""
+
+    __slots__ = ("_stream", "outcome", "request_id", "size")
+
+    def __init__(self, stream: Stream, size: int) -> None:
+        self._stream, self.size, self.request_id = stream, size, ""
+        self.outcome: bytes | MlpserveError | None = None  # an error ends the stream
+
+    def done(self) -> bool:
+        return self._stream.call.closed
+
+    def set_result(self, reply: bytes) -> None:
+        self.outcome = infer_grpc.stream_reply(reply)
+        self._stream.advance()
+
+    def set_exception(self, error: MlpserveError) -> None:
+        strict = self._stream.strict
+        self.outcome = error if strict else infer_grpc.stream_failure(error, self.request_id)
+        self._stream.advance()
+
+
+def _parse(request: RequestContext, payload: bytes) -> ModelInferRequest | None:
+    try:
+        message = infer_grpc.parse(ModelInferRequest, payload)
+    except InvalidInput as error:
+        request.fail(error)
+        return None
+    request.id = message.id
+    return message
+
+
+def _submit(request: RequestContext, message: ModelInferRequest, size: int) -> bool:
+    name, version = message.model_name, message.model_version
+    return request.service.submit(request, name, version, infer_grpc.decode, message, size)

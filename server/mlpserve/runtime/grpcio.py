@@ -2,38 +2,40 @@
 
 import grpc
 
-from mlpserve.rpc.grpcio import Dispatcher
-from mlpserve.rpc.handlers import Handlers
+from mlpserve.base.cores import batch_scheduled_threads
+from mlpserve.rpc import core
+from mlpserve.rpc.dispatch import Dispatcher
 from mlpserve.runtime import ports
+from mlpserve.serving.service import Service
 from mlpserve.serving.settings import MAX_HEADER_BYTES, MAX_STREAMS, Settings
 
 
 class GrpcListener:
-    def __init__(self, settings: Settings, handlers: Handlers) -> None:
-        self._settings, self._handlers = settings, handlers
+    def __init__(self, service: Service) -> None:
+        self._settings, self._dispatcher = service.settings, Dispatcher(service)
 
-    async def start(self, shared: bool) -> int:
-        self._server = grpc.aio.server(
-            handlers=[Dispatcher(self._handlers)], options=_options(self._settings, shared)
-        )
-        port = self._bind(self._settings)
-        await self._server.start()
+    def start(self, shared: bool) -> int:
+        """Listen, and return the port."""
+        settings = self._settings
+        with batch_scheduled_threads():
+            self._server = core.Server(_options(settings, shared), self._dispatcher.accept)
+            address = ports.join(settings.host, settings.grpc_port)
+            if not (port := self._server.bind(address, _credentials(settings))):
+                raise ports.unusable(settings.host, settings.grpc_port, "it is in use")
+            self._server.start()
         return port
 
     async def stop(self, grace: float) -> None:
+        self._dispatcher.end_streams()
         await self._server.stop(grace)
 
-    def _bind(self, settings: Settings) -> int:
-        address = ports.join(settings.host, settings.grpc_port)
-        try:
-            if not (settings.tls_cert and settings.tls_key):
-                return self._server.add_insecure_port(address)
-            authority = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
-            identity = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
-            credentials = grpc.ssl_server_credentials([identity], authority, bool(authority))
-            return self._server.add_secure_port(address, credentials)
-        except RuntimeError:
-            raise ports.unusable(settings.host, settings.grpc_port, "it is in use") from None
+
+def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
+    if not (settings.tls_cert and settings.tls_key):
+        return None
+    authority = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
+    identity = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
+    return grpc.ssl_server_credentials([identity], authority, bool(authority))
 
 
 def _options(settings: Settings, shared: bool) -> list[tuple[str, int]]:

@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 
 import uvloop
 
-from mlpserve.base import extras
 from mlpserve.base.cores import usable_cores
 from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidInput
@@ -31,8 +30,6 @@ def preflight(settings: Settings) -> tuple[Settings, Keys]:
         )
     if settings.tls_cert:
         settings.tls_context()
-    if settings.frontend == "h2corn":
-        extras.require("h2")
     if settings.device.startswith("cuda"):
         require_cuda()
     # Workers bind with SO_REUSEPORT, which would share a port with another server unnoticed.

@@ -6,15 +6,12 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Awaitable
-from importlib import import_module
 
 import uvloop
 
-from mlpserve.base.cores import batch_scheduled_threads
 from mlpserve.errors import MlpserveError
 from mlpserve.rest.app import build_app
 from mlpserve.rest.asgi import RestApp
-from mlpserve.rpc.handlers import Handlers
 from mlpserve.runtime.grpcio import GrpcListener
 from mlpserve.runtime.http import HttpListener
 from mlpserve.runtime.lifecycle import Listening, Stop
@@ -29,14 +26,8 @@ from mlpserve.serving.settings import Settings
 async def work(service: Service, stop: Stop, listening: Listening, *, shared: bool) -> None:
     settings = service.settings
     await service.repository.start()
-    handlers = Handlers(service)
-    app = RestApp(service, build_app(service))
-    rest, rpc = HttpListener(service, app), GrpcListener(settings, handlers)
-    if settings.frontend == "h2corn":  # an optional extra, chosen at run time
-        rpc = import_module("mlpserve.runtime.h2").H2Listener(service, app, handlers)
-    bound = {"http_port": await rest.start(shared)}
-    with batch_scheduled_threads():
-        bound["grpc_port"] = await rpc.start(shared)
+    rest, rpc = HttpListener(service, RestApp(service, build_app(service))), GrpcListener(service)
+    bound = {"http_port": await rest.start(shared), "grpc_port": rpc.start(shared)}
     service.settings = settings.model_copy(update=bound)
     listening(*bound.values())
     # Requests make few cycles. Left alone, the collector would walk every imported module for them.
@@ -50,7 +41,6 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     rest.retire()
     await asyncio.wait([asyncio.create_task(stop.hurry.wait())], timeout=settings.drain)
     watch.cancel()
-    handlers.end_streams()
     await asyncio.gather(*(port.stop(settings.request_timeout) for port in (rest, rpc)))
     logs.log("stopped")
 

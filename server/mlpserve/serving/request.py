@@ -1,10 +1,8 @@
 """The request context, which every transport makes and the service and the batcher act on."""
 
-import asyncio
 import logging
 import math
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -65,11 +63,6 @@ class RequestContext:
         self.arrived = now = monotonic()
         self.deadline = now + (timeout if timeout < service.timeout else service.timeout)
 
-    @property
-    def may_wait(self) -> bool:
-        """Whether it may stay queued beyond the loop's next turn, so that its client may leave."""
-        return self.served is not None and self.served.batcher.holds_requests
-
     def restart(self, timeout: float) -> None:
         """Count from now: the time that a body took to upload was the client's."""
         self.arrived = monotonic()
@@ -93,8 +86,7 @@ class RequestContext:
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, errors.MlpserveError):
-            logs.log_bug(error)
-            error = errors.MlpserveError("the server failed; its log says where")
+            error = internal_error(error)
         # Their frames hold this call and its payload, in a cycle that could last for minutes.
         error.__traceback__ = error.__context__ = None
         service, outcome = self.service, OUTCOMES.get(type(error), "error")
@@ -118,25 +110,7 @@ class RequestContext:
         }
 
 
-async def wait_unless_gone(
-    request: RequestContext, answer: asyncio.Future[Any], leaving: Callable[[], Awaitable[object]]
-) -> None:
-    """For transports that do not cancel a handler whose client has left.
-
-    If the call has to wait, `leaving` is awaited beside it, and takes it off the queue.
-    """
-    if answer.done() or not request.may_wait:
-        return
-
-    async def watch() -> None:  # h2corn's own awaitables cannot be given to asyncio.wait
-        await leaving()
-
-    gone = asyncio.create_task(watch())
-    try:
-        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        gone.cancel()
-        if not answer.done():
-            answer.cancel()
-    if answer.cancelled():
-        raise Abandoned("the caller left")
+def internal_error(bug: Exception) -> errors.MlpserveError:
+    """Log an unexpected exception, and return what its caller is told."""
+    logs.log_bug(bug)
+    return errors.MlpserveError("the server failed; its log says where")

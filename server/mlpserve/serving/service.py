@@ -39,6 +39,7 @@ class Service:
         self.repository = Repository(settings, self.metrics, worker)
         self.draining = False
         self._decoding = asyncio.Lock()  # parsed JSON is many times its size: one at a time
+        self._submitting: set[asyncio.Task[None]] = set()
         self._small_arrived = self._next_large = -math.inf
 
     @property
@@ -48,10 +49,7 @@ class Service:
 
     @property
     def has_small_requests(self) -> bool:
-        """Whether small requests arrived in the last second. Large ones then yield to them.
-
-        grpcio accepts one call in each turn of the loop, so long turns would starve its callers.
-        """
+        """Whether small requests arrived in the last second. Large ones then yield to them."""
         return monotonic() - self._small_arrived < 1
 
     def begin(self, request: RequestContext, served: Served, decode: Decode, payload: Any) -> None:
@@ -74,17 +72,18 @@ class Service:
         decode: Decode,
         payload: Any,
         size: int,
-    ) -> Awaitable[None] | None:
+    ) -> bool:
         """`begin`, for a request of `size` bytes that may be large or need its version loaded.
 
-        If it returns anything, that must be awaited.
+        Returns whether it may wait beyond the loop's next turn. The transport should then watch
+        for its client leaving.
         """
         served, small = self.repository.loaded(name, version), size <= LARGE_BYTES
         if small:
             self._small_arrived = request.arrived
         if served and (small or not (size > _INLINE_BYTES or self.has_small_requests)):
             self.begin(request, served, decode, payload)
-            return None
+            return served.batcher.holds_requests
 
         async def submit_later() -> None:
             try:
@@ -97,7 +96,9 @@ class Service:
             else:
                 self.begin(request, found, _decoded, decoded)
 
-        return submit_later()
+        self._submitting.add(task := asyncio.create_task(submit_later()))
+        task.add_done_callback(self._submitting.remove)
+        return True
 
     async def _decode_in_turn(
         self, served: Served, decode: Decode, payload: Any, size: int

@@ -33,9 +33,6 @@ class Settings(Frozen):
         pattern=r"^(auto|[1-9][0-9]{0,2})$",
         description="How many processes share the ports, or auto for one on each usable core.",
     )
-    frontend: Literal["uvicorn", "h2corn"] = Field(
-        "uvicorn", description="uvicorn with grpcio, or h2corn (the h2 extra) for faster gRPC."
-    )
 
     max_batch_rows: int = Field(
         1024, ge=1, description="The most rows in one call of the model; 1 turns batching off."
