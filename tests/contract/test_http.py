@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.wire import Wire, post
@@ -157,3 +157,28 @@ def test_the_fast_path_answers_as_the_ordinary_route_does(server, content, cut):
             replies.append((status, headers["content-type"], answer))
     assert replies[0] == replies[1]
     assert replies[0][0] in (200, 400)
+
+
+_LINES = st.sampled_from(
+    [
+        *("traceparent: 00-4bf9-00f0-01", "X-Request-Id: a-7", "x-request-id:  b c ", "Accept:"),
+        *("X-Timeout-Ms: 9000", "x-timeout-ms: soon", "x-timeout-ms:", "Connection: keep-alive"),
+        *("Connection: keep-alive, close", "Content-Length: 26", "content-length:", "Expect:"),
+        *("Content-Encoding: identity", "content-encoding: br", "Transfer-Encoding: identity"),
+        *(" folded", "No Token: x", "no-colon", "X-Tab:\ta", "X-Wide: é", "X-Cut: a\nB: c"),
+        *("Inference-Header-Content-Length: x", "Content-Length-Hint: 1", "X-Nul: \0"),
+    ]
+)
+
+
+@settings(max_examples=300)
+@given(lines=st.lists(_LINES, max_size=3), last=st.booleans(), speed=st.sampled_from([1, "?"]))
+def test_the_fast_path_reads_headers_as_the_ordinary_route_does(server, lines, last, speed):
+    extra, replies = "".join(f"\r\n{line}" for line in lines).encode(), []
+    before = b"\r\n\r\n" if last else b"\r\nHost"
+    for path in WAYS.values():
+        with Wire(server) as wire:
+            wire.send(post(path, body(speed)).replace(before, extra + before, 1))
+            status, headers, answer = wire.reply()
+            replies.append((status, answer, headers.get("x-request-id") == "a-7"))
+    assert replies[0] == replies[1]

@@ -8,7 +8,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 
-from mlpserve.rest.uvicorn_protocol.fast_path import FastConnection, HeadParser
+from mlpserve.rest.uvicorn_protocol.fast_path import FastConnection
+from mlpserve.rest.uvicorn_protocol.heads import HeadParser
 from mlpserve.runtime import ports
 from mlpserve.serving.service import Service
 
