@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, islice, starmap
 from operator import itemgetter
 from typing import Any
@@ -22,6 +21,7 @@ from mlpserve.errors import InvalidInput, Remark, TooLarge, quote
 from mlpserve.features import column_names
 from mlpserve.features.encoded import UNSEEN, Coded, Column, Matrix
 from mlpserve.features.faults import MAX_DETAILS, Faults, named_schema
+from mlpserve.features.ranges import Ranges
 from mlpserve.features.schema import Schema
 
 MAX_WARNINGS = 100
@@ -29,7 +29,6 @@ MAX_WARNINGS = 100
 _PIECE_ROWS = 1000
 _PIECE_VALUES = 32_000
 _SCREENED_VALUES = 1000  # below this, pydantic is done before NumPy has started
-_TILED_VALUES = 16_384
 _UNSEEN_BYTES = struct.pack("d", UNSEEN)
 _ROW_TYPES = {dict, list, tuple}
 _JSON_TYPES = {*_ROW_TYPES, float, int, str, type(None)}
@@ -40,20 +39,25 @@ class Rows:
     """Validated input. Only `Validator` makes these.
 
     `data` holds an encoded matrix (see `schema`), row by row. A batch is the join of its requests'
-    buffers, so a small request never pays for an array of its own.
+    buffers, so a small request never pays for an array of its own. An array that came as float32
+    may stay so until `matrix` is asked for.
     """
 
-    data: bytes | Matrix
+    data: bytes | NDArray[Any]
     count: int
     # (row, column) -> the value as it was sent, where its warning cannot be worded from the matrix
     doubtful: dict[tuple[int, int], object] | None = None
     # With `keep_sent`: by column, the values as they were sent of each feature that is no number.
     sent: dict[int, list[object]] | None = None
     observed: bool = True  # False keeps made-up rows out of the drift window
+    usual: bool = False  # True if it is already known that no cell is `unusual`
 
     @property
     def matrix(self) -> Matrix:
-        return np.frombuffer(self.data).reshape(self.count, -1)
+        if isinstance(self.data, bytes):
+            return np.frombuffer(self.data).reshape(self.count, -1)
+        self.data = self.data.astype(np.float64, copy=False)
+        return self.data
 
 
 class Validator:
@@ -72,6 +76,7 @@ class Validator:
         self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
         self._row = SchemaValidator(core_schema.tuple_schema(cells)).validate_python
         self.width, self.names = len(features), frozenset(schema.names)
+        self.text_names = frozenset(feature.name for feature in features if not feature.numeric)
         self.numeric = schema.numeric  # as plain attributes, these are quicker to read
         self._faults = Faults(schema)
         self._most_keys = len(features) + len(schema.ignored)
@@ -88,6 +93,11 @@ class Validator:
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([f.limits for f in features]).T.copy()
         self._tightest = self._lowest.max(), self._highest.min()
+        self.usual = Ranges([feature.usual for feature in features])
+        self._plain = Ranges(
+            [(max(f.usual[0], f.limits[0]), min(f.usual[1], f.limits[1])) for f in features]
+        )
+        self._is_graph_input = not any(part for _, part in schema.graph_columns)
 
     def rows(self, rows: Sequence[Any]) -> Rows:
         """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
@@ -136,13 +146,19 @@ class Validator:
 
     def matrix(self, values: NDArray[Any]) -> Rows:
         """An array `[rows, features]` in schema order."""
-        width = len(self.schema.features)
+        width = self.width
         if values.ndim != 2 or values.shape[1] != width:
             raise InvalidInput(f"the shape is {list(values.shape)}, not [rows, {width}]")
         self.check_count(len(values))
         if self._markers or not (self.numeric and values.dtype.kind in "fiu"):
             return self.columns(dict(zip(self.schema.names, values.T, strict=True)))
-        encoded = np.ascontiguousarray(values, dtype=np.float64)
+        narrow = values.dtype == np.float32 and self._is_graph_input
+        encoded = np.ascontiguousarray(values, dtype=np.float32 if narrow else np.float64)
+        if not encoded.flags.aligned:  # as after a request's JSON; it slows every later step
+            encoded = encoded.copy()
+        if len(encoded) <= self._plain.tiled_rows and self._plain.hold(encoded):
+            return Rows(encoded, len(encoded), usual=True)
+        encoded = encoded.astype(np.float64, copy=False)
         self._refuse_faults(encoded, lambda row, column: encoded[row, column])
         return Rows(encoded, len(encoded))
 
@@ -188,17 +204,7 @@ class Validator:
 
     def unusual(self, encoded: Matrix) -> NDArray[np.bool_]:
         """Which cells draw a warning."""
-        count, (low, high) = len(encoded), self._usual
-        # Arrays of one shape compare four times as fast as a row that is broadcast.
-        low, high = (low[:count], high[:count]) if count <= len(low) else (low[0], high[0])
-        unusual: NDArray[np.bool_] = (encoded < low) | (encoded > high)
-        return unusual
-
-    @cached_property
-    def _usual(self) -> tuple[Matrix, Matrix]:
-        low, high = zip(*(feature.usual for feature in self.schema.features), strict=True)
-        rows = min(1024, max(_TILED_VALUES // self.width, 1))
-        return np.tile(low, (rows, 1)), np.tile(high, (rows, 1))
+        return self.usual.outside(encoded)
 
     def warning(self, rows: Rows, row: int, column: int) -> Remark:
         """For a cell that is `unusual` or `doubtful`."""

@@ -80,19 +80,24 @@ class Predictor:
     def predict(self, rows: Rows) -> Prediction:
         return self.answer(rows, self.run(rows.matrix))
 
-    def flags(self, encoded: Matrix, values: Matrix) -> NDArray[np.bool_] | None:
+    def flags(
+        self, encoded: Matrix, values: Matrix, usual: bool = False
+    ) -> NDArray[np.bool_] | None:
         """What draws a warning: `[rows, features + 1]`, where the last column is for the answer.
 
-        None if nothing does, which is the usual case and the fast one.
+        None if nothing does, which is the usual case and the fast one. `usual` is `Rows.usual`.
         """
+        cut = self._cuts.may_hold(values)
+        if not cut and (usual or self.validator.usual.hold(encoded)):
+            return None
         unusual = self.validator.unusual(encoded)
-        if not (np.count_nonzero(unusual) or self._cuts.may_hold(values)):
+        if not (cut or np.count_nonzero(unusual)):
             return None
         return np.column_stack([unusual, self._cuts.rows(values, np.asarray(unusual.any(axis=1)))])
 
     def answer(self, rows: Rows, values: Matrix) -> Prediction:
         """Put the outputs for `rows` together with their warnings."""
-        flags = self.flags(rows.matrix, values)
+        flags = self.flags(rows.matrix, values, rows.usual)
         if flags is None and not rows.doubtful:
             return Prediction(self.bundle.version, values)
         if flags is None:

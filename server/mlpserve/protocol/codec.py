@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
+from mlpserve.protocol.fast_json import NamedRows
 
 # What reading a reply raises when it is not in the codec's dialect.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, DecodeError)
@@ -18,6 +19,7 @@ class Model(Protocol):
     name: str
     outputs: tuple[str, ...]
     validator: Validator
+    named_rows: NamedRows
 
 
 Encode = Callable[[Prediction], Any]

@@ -57,10 +57,8 @@ def error_reply(error: errors.MlpserveError, request_id: str | None = None) -> R
     return status, headers, orjson.dumps(body)
 
 
-def parse(body: bytes, validator: Validator) -> tuple[dict[str, Any], bool]:
+def parse(body: bytes) -> tuple[dict[str, Any], bool]:
     """The body's object, and whether it may hold NaN or infinity, which strict JSON cannot."""
-    if len(body) > _COUNT_ABOVE_BYTES:
-        _check_value_count(body, validator)
     try:
         parsed, lenient = orjson.loads(body), False
     except orjson.JSONDecodeError:
@@ -74,8 +72,10 @@ def parse(body: bytes, validator: Validator) -> tuple[dict[str, Any], bool]:
     return parsed, lenient
 
 
-def _check_value_count(body: bytes, validator: Validator) -> None:
+def check_value_count(body: bytes, validator: Validator) -> None:
     """Parsed, `[[],[],...]` takes 30 times its size. Refuse what cannot be within the row limit."""
+    if len(body) <= _COUNT_ABOVE_BYTES:
+        return
     schema, rows = validator.schema, validator.max_rows
     most = 2 * rows * (len(schema.features) + len(schema.ignored) + 1)
     if body.count(b",") > most or body.count(b"[") + body.count(b"{") > most:

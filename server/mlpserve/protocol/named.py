@@ -9,10 +9,11 @@ from mlpserve.errors import InvalidInput, TooLarge, quote
 from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
 from mlpserve.protocol.codec import Decoded, Model
-from mlpserve.protocol.http import JSON, Reply, Request, parse
+from mlpserve.protocol.http import JSON, Reply, Request, check_value_count, parse
 from mlpserve.protocol.tensors import MATRIX, Answer, Tensor
 
 _MAX_REPEATED_VALUES = 1_000_000
+_FEW_VALUES = 32  # which orjson writes faster from a list than from an array
 
 
 def write_request(rows: Sequence[Mapping[str, object]]) -> Request:
@@ -26,7 +27,10 @@ def read_reply(body: bytes) -> Answer:
 
 
 def decode_predict(body: bytes, model: Model) -> Decoded:
-    request, validator = parse(body, model.validator)[0], model.validator
+    if plain := model.named_rows.read(body):
+        return plain, _encode_predictions, None
+    check_value_count(body, validator := model.validator)
+    request = parse(body)[0]
     if "inputs" not in request:
         rows, encode = _instances(request.get("instances"), validator), _encode_predictions
     elif "instances" in request:
@@ -39,7 +43,8 @@ def decode_predict(body: bytes, model: Model) -> Decoded:
 
 
 def decode_regress(body: bytes, model: Model) -> Decoded:
-    request = parse(body, model.validator)[0]
+    check_value_count(body, model.validator)
+    request = parse(body)[0]
     examples, context = request.get("examples"), request.get("context", {})
     if type(examples) is not list or any(type(one) is not dict for one in [*examples, context]):
         raise InvalidInput('"examples" must be a list of objects, and "context" an object')
@@ -95,13 +100,15 @@ def _columns(inputs: Any, validator: Validator) -> Rows:
 
 def _encoder(key: str) -> Callable[[Prediction], Reply]:
     def encode(prediction: Prediction) -> Reply:
-        values = prediction.values.tolist()
+        values: Any = prediction.values
+        if values.size < _FEW_VALUES:
+            values = values.tolist()
         reply = {"model_version": prediction.model_version, key: values[0]}
         if len(values) > 1:
             _, reply["lower"], reply["upper"] = values
         if prediction.warnings:
             reply["warnings"] = prediction.warnings
-        return 200, JSON, orjson.dumps(reply)
+        return 200, JSON, orjson.dumps(reply, None, orjson.OPT_SERIALIZE_NUMPY)
 
     return encode
 

@@ -140,7 +140,7 @@ def _flat(tensor: Tensor, width: int, validator: Validator) -> NDArray[Any] | li
         raise _fault(tensor, f"has the unknown datatype {quote(datatype)}")
     if (shape[1] if len(shape) == 2 else len(shape) == 1) != width or shape[0] < 0:
         raise _fault(tensor, f"has the shape {[*shape[:8]]}, not [rows, {width}]")
-    if (rows := shape[0]) != 1:
+    if not 0 < (rows := shape[0]) <= validator.max_rows:
         validator.check_count(rows)
     size = rows * width
     values: NDArray[Any] | list[Any]

@@ -19,6 +19,7 @@ from mlpserve.errors import (
 )
 from mlpserve.inference.placement import Workload
 from mlpserve.inference.predictor import Predictor
+from mlpserve.protocol.fast_json import NamedRows
 from mlpserve.serving.batcher import Batcher
 from mlpserve.serving.monitoring.logs import log, log_bug
 from mlpserve.serving.monitoring.metrics import Metrics
@@ -40,6 +41,7 @@ class Served:
         self.validator, self.bundle = predictor.validator, predictor.bundle
         self.name, self.version = self.bundle.name, self.bundle.version
         self.outputs = self.bundle.manifest.outputs
+        self.named_rows = NamedRows(self.validator)
         self.last_used = time.monotonic()
         self._probe: Future[None] | None = None
 
