@@ -22,7 +22,7 @@ from mlpserve.protocol.http import Request
 from mlpserve_loadtests import Dialect
 
 from . import recipes, workload
-from .cells import EMPTY, TRAINED, Cell, spoken
+from .cells import EMPTY, OURS, TRAINED, Cell, spoken
 from .recipes import Settings, Site
 
 _START_SECONDS = 90
@@ -177,7 +177,10 @@ class Fleet:
         """A new server, and its seconds from launch to first prediction."""
         probe = self.workload(name, Cell("probe", "named", cell.network, 1, ()))
         server = self.launch(name, self._graph(cell), settings)
-        return server, server.first_prediction(probe.dialect, probe.requests[0])
+        seconds = server.first_prediction(probe.dialect, probe.requests[0])
+        if name in OURS:  # its other routes answer once the gRPC port is open too
+            server.metrics()
+        return server, seconds
 
     def launch(self, name: str, graph: Path, settings: Settings) -> Server:
         site = Site(self._cache, Path(tempfile.mkdtemp(dir=self.folder)), graph, *_free_ports())

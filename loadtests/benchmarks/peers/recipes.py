@@ -88,6 +88,8 @@ def launcher(server: str, settings: Settings, site: Site) -> tuple[list[str], di
         command = [python, "-m", "mlpserve", "serve", "--models", site.graph.parents[2]]
         command += ["--http-port", site.http_port, "--grpc-port", site.grpc_port]
         command += [*_OUR_FLAGS[server], *settings.get("flags", ())]
+        # An installed package has bytecode, as the peers' do; a checkout may not.
+        env |= {"PYTHONPYCACHEPREFIX": str(site.cache / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
         if checkout := settings.get("checkout"):
             env["PYTHONPATH"] = python_path(Path(checkout))
     elif server == "mosec":

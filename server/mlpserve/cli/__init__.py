@@ -1,7 +1,9 @@
 """The `mlpserve` command. Each subcommand is a module with a `command` function or Typer group."""
 
+import gc
 import importlib
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -59,6 +61,10 @@ def build(names: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    # Imports and requests make many objects and few cycles, so frequent collections are wasted.
+    gc.set_threshold(50_000)
+    # Looking for plug-ins reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Unwind on SIGTERM as on Ctrl-C, so that staged and half-written files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, as JSON and CSV must be

@@ -20,7 +20,8 @@ _POST_ONLY: Reply = (405, (*JSON, (b"allow", b"POST")), b'{"error":"predictions 
 
 
 class RestApp:
-    def __init__(self, service: Service, pages: ASGIApp) -> None:
+    def __init__(self, service: Service, pages: asyncio.Future[ASGIApp]) -> None:
+        """`pages` is FastAPI. Its routes, readiness among them, wait until start-up is over."""
         self._service, self._pages = service, pages
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,7 +36,8 @@ class RestApp:
                 self._service.keys.check(headers)
             except Unauthenticated as error:
                 return await _send(error_reply(error), send)
-        return await self._pages(scope, receive, send)
+        pages = await asyncio.shield(self._pages)
+        return await pages(scope, receive, send)
 
     async def _predict(
         self, route: routes.Route, headers: Mapping[bytes, bytes], receive: Receive

@@ -6,13 +6,14 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Awaitable
+from importlib import import_module
+from types import ModuleType
 
 import uvloop
+from starlette.types import ASGIApp
 
 from mlpserve.errors import MlpserveError
-from mlpserve.rest.app import build_app
 from mlpserve.rest.asgi import RestApp
-from mlpserve.runtime.grpcio import GrpcListener
 from mlpserve.runtime.http import HttpListener
 from mlpserve.runtime.lifecycle import Listening, Stop
 from mlpserve.runtime.worker_channel import WorkerChannel
@@ -26,9 +27,14 @@ from mlpserve.serving.settings import Settings
 async def work(service: Service, stop: Stop, listening: Listening, *, shared: bool) -> None:
     settings = service.settings
     await service.repository.start()
-    rest, rpc = HttpListener(service, RestApp(service, build_app(service))), GrpcListener(service)
-    bound = {"http_port": await rest.start(shared), "grpc_port": rpc.start(shared)}
+    # Predictions need neither grpcio nor FastAPI, so REST answers them while those are imported.
+    pages: asyncio.Future[ASGIApp] = asyncio.get_running_loop().create_future()
+    rest = HttpListener(service, RestApp(service, pages))
+    bound = {"http_port": await rest.start(shared)}
+    rpc = (await _import("mlpserve.runtime.grpcio")).GrpcListener(service)
+    bound["grpc_port"] = rpc.start(shared)
     service.settings = settings.model_copy(update=bound)
+    pages.set_result((await _import("mlpserve.rest.app")).build_app(service))
     listening(*bound.values())
     # Requests make few cycles. Left alone, the collector would walk every imported module for them.
     gc.freeze()
@@ -43,6 +49,16 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     watch.cancel()
     await asyncio.gather(*(port.stop(settings.request_timeout) for port in (rest, rpc)))
     logs.log("stopped")
+
+
+async def _import(name: str) -> ModuleType:
+    """Import on a thread, which hands the interpreter to the loop as soon as a request needs it."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(usual / 50)
+    try:
+        return await asyncio.to_thread(import_module, name)
+    finally:
+        sys.setswitchinterval(usual)
 
 
 async def _supervised(end: socket.socket) -> int:
