@@ -174,9 +174,8 @@ async def test_a_device_fault_fails_its_batch_and_shows_until_the_device_recover
 
     def ask(x):
         answer = asyncio.get_running_loop().create_future()
-        service.begin(
-            RequestContext(service, "rest", answer), served, decode_predict, b'{"inputs":[%d]}' % x
-        )
+        request, body = RequestContext(service, "rest", answer), b'{"inputs":[%d]}' % x
+        service.submit(request, "square", "", decode_predict, body, len(body))
         return answer
 
     failed = await asyncio.gather(ask(2), ask(99), return_exceptions=True)

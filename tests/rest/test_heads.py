@@ -17,9 +17,7 @@ def parse():
 
 def test_headers_that_differ_in_each_request_share_one_target(parse):
     first, second = (
-        parse(
-            "X-Api-Key: key", f"traceparent: 00-{n}", f"X-Request-Id: {n}", f"Content-Length: {n}"
-        )
+        parse("X-Api-Key: key", f"traceparent: {n}", f"X-Request-Id: {n}", f"Content-Length: {n}")
         for n in (10, 20)
     )
     assert first[0] is second[0]

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from itertools import islice
 from types import SimpleNamespace
 
 import grpc
@@ -90,7 +91,7 @@ async def test_buffered_messages_call_back_and_leave_with_the_last(rig, size):
     replies = rig.stream(iter([]))
     call = await rig.calls.get()
     messages = [bytes([at]) * size for at in range(100)]
-    reading = asyncio.create_task(asyncio.to_thread(lambda: [next(replies) for _ in messages]))
+    reading = asyncio.ensure_future(asyncio.to_thread(list, islice(replies, len(messages))))
     for message in messages:
         await called_back(call.send, message, more=message is not messages[-1])
     assert await reading == messages

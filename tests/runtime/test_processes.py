@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -171,3 +172,23 @@ def running(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_the_server_sleeps_again_after_back_to_back_calls(server):
+    process = psutil.Process(server.process.pid)
+    request = post("/v1/models/numeric:predict", b'{"instances": [[1, 1, 0]]}')
+    with Wire(server) as wire, channel_to(server) as channel:
+        infer = unary(channel, "ModelInfer")
+        message = infer_request("numeric", [{"speed": 1, "density": 1, "angle": 0}])
+        for call in (lambda: wire.send(request) or wire.reply(), lambda: infer(message)):
+            for _ in range(300):
+                call()
+        before = sum(process.cpu_times()[:2])
+        time.sleep(1)
+        assert sum(process.cpu_times()[:2]) - before < 0.3
+
+
+def test_predictions_need_neither_fastapi_nor_grpcio_to_be_imported():
+    script = "import sys, mlpserve.runtime.launch; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"fastapi", "grpc", "prometheus_client", "polars", "rich"}.isdisjoint(loaded)

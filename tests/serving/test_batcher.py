@@ -268,3 +268,38 @@ def test_a_wide_models_queue_is_bounded_in_bytes(tmp_path):
         rig.batcher.submit(Job(rows, 30))
     with pytest.raises(Overloaded, match="16,384 rows"):
         rig.batcher.submit(Job(rows, 30))
+
+
+def test_large_batches_are_sampled_for_drift_only_while_they_come_fast(bundle):
+    rig = Rig(bundle)
+
+    def low_rows(*values):
+        rig.submit(*values)
+        rig.drain()
+        return rig.observer.window.snapshot("root", "1", now=0)["drift_bins", "root", "1", "x"][0]
+
+    assert [low_rows(*[1] * 1024) for _ in range(2)] == [1024, 2048]
+    assert low_rows(*[1000] * 1024) == 2048 - 64
+    rig.loop.now = 2.0
+    assert low_rows(*[1000] * 1024) == 2048 - 64 - 1024
+
+
+def test_requests_that_do_not_share_a_batch_share_a_turn_of_the_loop(bundle):
+    rig = Rig(bundle, max_batch_rows=4)
+    jobs = [rig.submit(*[value] * 3) for value in (1, 4, 9)]
+    rig.loop.step()
+    assert ([job.outcome for job in jobs], rig.batches) == ([[1] * 3, [2] * 3, [3] * 3], [3] * 3)
+
+
+@pytest.mark.parametrize("mates", [0, 1])
+def test_float32_rows_reach_the_model_unwidened_only_when_alone(bundle, mates):
+    rig, types = Rig(bundle), []
+    run = rig.predictor.run
+    rig.predictor.run = lambda encoded: types.append(encoded.dtype) or run(encoded)
+    rig.jobs.append(Job(rig.predictor.validator.matrix(np.float32([[4], [9]])), 30))
+    rig.batcher.submit(rig.jobs[0])
+    for _ in range(mates):
+        rig.submit(16)
+    rig.drain()
+    assert [job.outcome for job in rig.jobs] == [[2, 3], [4]][: 1 + mates]
+    assert types == [np.float64 if mates else np.float32]

@@ -46,7 +46,9 @@ def gpu_count() -> int:
 
 
 def cpu_session(graph: bytes) -> ort.InferenceSession:
-    return ort.InferenceSession(graph, _options(), providers=[CPU], enable_fallback=0)
+    options = _options()
+    options.enable_mem_pattern = False  # it is planned for each batch size, and touches more memory
+    return ort.InferenceSession(graph, options, providers=[CPU], enable_fallback=0)
 
 
 def cuda_session(graph: bytes, index: int, memory_mb: int) -> ort.InferenceSession:

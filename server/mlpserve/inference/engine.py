@@ -62,7 +62,7 @@ class Engine:
         else:
             starts = range(0, len(inputs), size)
             values = np.hstack([self._run_piece(inputs[at : at + size]) for at in starts])
-        if np.count_nonzero(finite := np.isfinite(values)) != values.size:
+        if 0 in (finite := np.isfinite(values)).tobytes():  # quicker than `all()` for a few rows
             row = int(finite.all(axis=0).argmin())
             raise ModelFault.of([Remark(row, None, "the model's answer is not a finite number")])
         return values
@@ -74,9 +74,10 @@ class Engine:
             raise ModelFault(f"onnxruntime cannot load the model: {error}") from None
 
     def _run_piece(self, piece: Matrix) -> Matrix:
-        feed = {self._input: piece.astype(self.input_type, copy=False)}
+        feed = {self._input: np.asarray(piece, self.input_type)}
         try:
-            results = self._session.run(self._outputs, feed)
+            # The public `run` only checks what is known here, at a third of a small batch's time.
+            results = self._session._sess.run(self._outputs, feed, None)
         except Exception as error:
             raise ModelFault(f"the model failed: {error}") from None
         return stack(results, len(piece))
@@ -84,9 +85,9 @@ class Engine:
 
 def stack(results: Sequence[NDArray[Any]], rows: int) -> Matrix:
     """Copy a graph's outputs into one `[outputs, rows]`."""
-    values = np.empty((len(results), rows))
-    for index, result in enumerate(results):
+    for result in results:
         if result.size != rows:
             raise ModelFault(f"the model returned {result.size:,} values for {rows:,} rows")
-        values[index] = result.ravel()
-    return values
+    if len(results) == 1:
+        return results[0].astype(np.float64).reshape(1, rows)
+    return np.concatenate(results, None, dtype=np.float64).reshape(-1, rows)

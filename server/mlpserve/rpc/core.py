@@ -7,18 +7,24 @@ batch. The core still does HTTP/2, TLS, flow control, compression, deadlines and
 """
 
 import asyncio
+import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
+from time import monotonic, time
 from typing import Any
 
 import grpc
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
+from mlpserve.base import busy_poll
 from mlpserve.serving.monitoring.logs import log_bug
 
 _ACCEPTING = 64  # requests for a new call that are kept outstanding
-_TURN_SECONDS = 0.002  # after this long, the loop's other work gets its turn
+# After this long, the loop goes on to its other work. With REST traffic there, the shorter time
+# splits a core about evenly, since the core's own threads take as long again.
+_TURN_SECONDS, _BUSY_TURN_SECONDS = 0.002, 0.0003
+_ACTIVE_SECONDS = 0.05  # since the last event, for which calls count as still coming
+_BUSY_TURNS = 3  # with no other work, after which the loop is no longer busy
 
 _Headers = cygrpc.SendInitialMetadataOperation
 _Message = cygrpc.SendMessageOperation
@@ -49,7 +55,7 @@ class Call:
     def timeout(self) -> float:
         """The seconds until the client's deadline. With none, that is a very large number."""
         deadline: float = self._accepted.call_details.deadline
-        return deadline - time.time()
+        return deadline - time()
 
     def receive(self, then: Callable[[bytes | None], object]) -> None:
         """`then` gets the next message, or None if no more will come."""
@@ -99,12 +105,21 @@ class Call:
 class Server:
     """The loop and one thread take turns at the queue. The thread waits only to wake the loop."""
 
-    def __init__(self, options: Iterable[tuple[str, int]], accept: Callable[[Call], None]) -> None:
+    def __init__(
+        self,
+        options: Iterable[tuple[str, int]],
+        accept: Callable[[Call], None],
+        count_other_work: Callable[[], int] = int,
+    ) -> None:
+        """`count_other_work` rises with each request that the loop takes from elsewhere."""
         self._loop, self._accept = asyncio.get_running_loop(), accept
         self._queue = cygrpc.CompletionQueue()
         self._server = cygrpc.Server(tuple(options), False)
         self._server.register_completion_queue(self._queue)
         self._threads_turn = threading.Lock()
+        self._count_other_work = count_other_work
+        self._other_work, self._busy_turns = 0, 0
+        self._last_event, self._back_to_back = 0.0, False
         self._stopping, self._stopped = False, asyncio.Event()
 
     def bind(self, address: str, credentials: Any = None) -> int:
@@ -130,6 +145,7 @@ class Server:
         if not self._stopping:
             self._server.request_call(self._queue, self._queue, self._accepted)
         if event.success:
+            self._back_to_back = monotonic() - self._last_event < busy_poll.SECONDS
             self._accept(Call(event))
 
     def _wait(self) -> None:
@@ -138,21 +154,40 @@ class Server:
 
     def _drain(self, event: Any = None) -> None:
         """Each event's tag is the function that handles it. An empty queue gives no tag."""
-        poll, until = self._queue.poll, time.monotonic() + _TURN_SECONDS
-        event = event or poll(0)
-        if event.tag is None:
+        poll, now = self._queue.poll, monotonic()
+        busy = self._share_cpu(now)
+        if (event := event or poll(0)).tag is not None:
+            until = now + (_BUSY_TURN_SECONDS if busy else _TURN_SECONDS)
+            try:
+                while event.tag is not None:
+                    event.tag(event)
+                    self._last_event = monotonic()
+                    if self._last_event > until:
+                        break
+                    event = poll(0)
+            except Exception as error:  # the call is dropped, and so cancelled; the others go on
+                log_bug(error)
+        elif self._back_to_back and now - self._last_event < busy_poll.SECONDS:
+            os.sched_yield()
+        elif not busy:
             return self._threads_turn.release()
-        try:
-            while event.tag is not None:
-                event.tag(event)
-                if time.monotonic() > until:
-                    break
-                event = poll(0)
-        except Exception as error:  # the call is dropped, and so cancelled; the others go on
-            log_bug(error)
         # The batch runs first, and its replies' events are then taken without waking the thread.
         self._loop.call_soon(self._drain)
         return None
+
+    def _share_cpu(self, now: float) -> bool:
+        """Whether the loop is busy with other work while calls keep coming.
+
+        It would then keep the core's threads off a shared CPU, and ours from the interpreter, for
+        milliseconds at each step of a call. So it gives way, and polls the queue in every turn.
+        """
+        before, self._other_work = self._other_work, self._count_other_work()
+        if before != self._other_work and now - self._last_event < _ACTIVE_SECONDS:
+            self._busy_turns = _BUSY_TURNS
+            os.sched_yield()
+        elif self._busy_turns:
+            self._busy_turns -= 1
+        return self._busy_turns > 0
 
 
 def _ignore(event: Any) -> None:

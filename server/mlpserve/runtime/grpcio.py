@@ -13,12 +13,15 @@ from mlpserve.serving.settings import MAX_HEADER_BYTES, MAX_STREAMS, Settings
 class GrpcListener:
     def __init__(self, service: Service) -> None:
         self._settings, self._dispatcher = service.settings, Dispatcher(service)
+        self._arrivals = service.arrivals
 
     def start(self, shared: bool) -> int:
         """Listen, and return the port."""
         settings = self._settings
         with batch_scheduled_threads():
-            self._server = core.Server(_options(settings, shared), self._dispatcher.accept)
+            self._server = core.Server(
+                _options(settings, shared), self._dispatcher.accept, lambda: self._arrivals["rest"]
+            )
             address = ports.join(settings.host, settings.grpc_port)
             if not (port := self._server.bind(address, _credentials(settings))):
                 raise ports.unusable(settings.host, settings.grpc_port, "it is in use")

@@ -8,6 +8,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 
+from mlpserve.base.busy_poll import BusyPoll
 from mlpserve.rest.uvicorn_protocol.fast_path import FastConnection
 from mlpserve.rest.uvicorn_protocol.heads import HeadParser
 from mlpserve.runtime import ports
@@ -25,7 +26,7 @@ class HttpListener:
 
     async def start(self, shared: bool) -> int:
         """Listen, and return the port."""
-        settings = self._service.settings
+        settings, loop = self._service.settings, asyncio.get_running_loop()
         config = uvicorn.Config(
             self._app,
             http="httptools",
@@ -41,6 +42,7 @@ class HttpListener:
             FastConnection,
             self._service,
             HeadParser(self._service),
+            BusyPoll(loop),
             config=config,
             server_state=self._state,
             app_state={},
@@ -49,7 +51,6 @@ class HttpListener:
         if settings.tls_cert:
             tls = {"ssl": settings.tls_context(), "ssl_handshake_timeout": settings.client_timeout}
         bound = ports.bind(settings.host, settings.http_port, shared=shared)
-        loop = asyncio.get_running_loop()
         self._servers = [
             await loop.create_server(connect, sock=handle, backlog=ports.BACKLOG, **tls)
             for handle in [bound, *(bound.dup() for _ in range(_ACCEPTORS - 1))]

@@ -28,7 +28,8 @@ class QueuedRequest(Protocol):
 @dataclass(slots=True)
 class Batch:
     requests: list[QueuedRequest]
-    encoded: Matrix  # their rows, in order
+    encoded: Matrix  # their rows, in order; float32 if a lone request's are
     waited: float  # the seconds that the oldest was queued
     bulk: bool  # the requests are pieces of larger ones
     observed: bool  # all of the rows count towards drift
+    usual: bool  # as `Rows.usual`

@@ -27,7 +27,9 @@ _INLINE_SECONDS_ON_ONE_CORE = 0.005  # where a thread cannot run beside the loop
 _LANE_BYTES = 256 * 2**20  # binds only a wide model, whose rows could otherwise fill the memory
 
 
-_Result = tuple[Matrix, dict[QueuedRequest, ModelFault], float]  # outputs, failed requests, seconds
+_Faults = dict[QueuedRequest, ModelFault]
+# The outputs, the requests that failed alone and the seconds taken; or why the whole batch failed.
+_Result = tuple[Matrix, _Faults | None, float] | Exception
 
 
 class _Lane:
@@ -67,18 +69,16 @@ class Batcher:
     def queued_rows(self) -> int:
         return self._small.rows + self._bulk.rows
 
-    @property
-    def holds_requests(self) -> bool:
-        """Whether a request queued now may wait beyond the loop's next turn."""
-        return self._on_thread or self._timer is not None or self.queued_rows > self._max_rows
-
     def check_room(self) -> None:
         """Refuse before a request is even decoded, which keeps refusals cheap."""
         if self._small.rows >= self._max_queued:
             raise self._overloaded()
 
-    def submit(self, request: QueuedRequest) -> None:
-        """Raises `Overloaded`. A lane below its bound takes a request of any size."""
+    def submit(self, request: QueuedRequest) -> bool:
+        """Returns whether the request may wait beyond the loop's next turn.
+
+        Raises `Overloaded`. A lane below its bound takes a request of any size.
+        """
         count = request.rows.count
         lane = self._small if count <= self._max_rows else self._bulk
         if lane.rows >= self._max_queued:
@@ -94,10 +94,14 @@ class Batcher:
                 self._timer = self._loop.call_later(self._max_wait, self._flush)
             else:
                 self._loop.call_soon(self._flush_or_gather)
-        if self._timer and self.queued_rows >= self._max_rows:
+        queued = self._small.rows + self._bulk.rows
+        if self._timer and queued >= self._max_rows:
             self._timer.cancel()
             self._timer = None
             self._loop.call_soon(self._flush)
+        if self._on_thread or self._timer or self._bulk.rows:
+            return True
+        return queued > self._max_rows and self._predictor.engine.seconds(queued) > INLINE_SECONDS
 
     def _overloaded(self) -> Overloaded:
         return Overloaded(f"the queue is full at {self._max_queued:,} rows; try again shortly")
@@ -113,13 +117,23 @@ class Batcher:
             self._flush()
 
     def _flush(self) -> None:
-        self._timer = None
-        batch = self._take()
-        if batch and self._is_long(len(batch.encoded)):
-            return self._hand_over(batch)
-        if batch:
-            self._finish(batch, self._compute)
-        return self._next()
+        """Run a batch, and with it any short ones that are waiting behind it.
+
+        Those save a turn of the loop each, and replies that go out together wake a client once.
+        """
+        self._timer, until = None, self._clock() + INLINE_SECONDS
+        computed = []
+        while batch := self._take():
+            if self._is_long(len(batch.encoded)):
+                self._hand_over(batch)
+                break
+            computed.append((batch, self._compute(batch)))
+            if not self._small.rows or self._bulk.rows or self._max_wait or self._clock() > until:
+                break
+        for batch, result in computed:
+            self._finish(batch, result)
+        if not self._on_thread:
+            self._next()
 
     def _is_long(self, rows: int) -> bool:
         engine = self._predictor.engine
@@ -138,7 +152,7 @@ class Batcher:
         # The next batch has gathered meanwhile, and runs while this one's replies are written.
         if self._is_long(min(self.queued_rows, self._max_rows)) and (following := self._take()):
             self._hand_over(following)
-        self._finish(batch, lambda _: running.result())
+        self._finish(batch, running.result())
         if not self._on_thread:
             self._next()
 
@@ -150,7 +164,6 @@ class Batcher:
         lane = self._bulk if self._bulk_is_next else self._small
         waiting, room = lane.requests, self._max_rows
         requests: list[QueuedRequest] = []
-        buffers: list[Any] = []
         observed = True
         while waiting and (count := (rows := waiting[0].rows).count) <= room:
             request = waiting.popleft()
@@ -161,49 +174,64 @@ class Batcher:
                 request.fail(DeadlineExceeded("the deadline passed while the request was queued"))
             else:
                 requests.append(request)
-                buffers.append(rows.data)
                 room -= count
                 if not rows.observed:
                     observed = False
         if not requests:
             return None
-        data = buffers[0] if len(requests) == 1 else b"".join(buffers)
-        encoded = np.ndarray((self._max_rows - room, self._width), np.float64, data)
-        return Batch(requests, encoded, now - requests[0].arrived, self._bulk_is_next, observed)
+        first = requests[0]
+        shape, data, usual = (self._max_rows - room, self._width), first.rows.data, first.rows.usual
+        if len(requests) == 1:
+            encoded = np.ndarray(shape, np.float64, data) if isinstance(data, bytes) else data
+        else:
+            buffers: list[Any] = [
+                part if type(part := one.rows.data) is bytes else one.rows.matrix
+                for one in requests
+            ]
+            encoded, usual = np.ndarray(shape, np.float64, b"".join(buffers)), False
+        return Batch(requests, encoded, now - first.arrived, self._bulk_is_next, observed, usual)
 
     def _compute(self, batch: Batch) -> _Result:
         started = self._clock()
-        faults: dict[QueuedRequest, ModelFault] = {}
         try:
-            values = self._predictor.run(batch.encoded)
-        except DeviceFault:
-            raise
-        except ModelFault:
-            # The model failed on some row. Each request runs alone, so that only its sender fails.
-            parts = []
-            for request in batch.requests:
-                try:
-                    parts.append(self._predictor.run(request.rows.matrix))
-                except ModelFault as own:
-                    faults[request] = own
-                    outputs = len(self._predictor.bundle.manifest.outputs)
-                    parts.append(np.full((outputs, request.rows.count), np.nan))
-            values = np.hstack(parts)
+            try:
+                values, faults = self._predictor.run(batch.encoded), None
+            except DeviceFault:
+                raise
+            except ModelFault:
+                values, faults = self._run_apart(batch)
+        except Exception as error:
+            return error
         return values, faults, self._clock() - started
 
-    def _finish(self, batch: Batch, compute: Callable[[Batch], _Result]) -> None:
+    def _run_apart(self, batch: Batch) -> tuple[Matrix, _Faults]:
+        """The model failed on some row. Each request runs alone, so only its sender fails."""
+        parts, faults = [], _Faults()
+        for request in batch.requests:
+            try:
+                parts.append(self._predictor.run(request.rows.matrix))
+            except ModelFault as own:
+                faults[request] = own
+                outputs = len(self._predictor.bundle.manifest.outputs)
+                parts.append(np.full((outputs, request.rows.count), np.nan))
+        return np.hstack(parts), faults
+
+    def _finish(self, batch: Batch, result: _Result) -> None:
         requests, encoded = batch.requests, batch.encoded
         answered = warned = 0
         try:
-            values, faults, seconds = compute(batch)
+            if isinstance(result, Exception):
+                raise result
+            values, faults, seconds = result
             now = self._clock()
             predictor, version = self._predictor, self._predictor.bundle.version
             flagged: Any = None
-            if (flags := predictor.flags(encoded, values)) is not None:
+            if (flags := predictor.flags(encoded, values, batch.usual)) is not None:
                 warned = int(np.count_nonzero(flags))
                 # A piece's warnings are worded later, for the whole request.
                 flagged = None if batch.bulk else flags.any(axis=1).tolist()
-            self._observer.faults[0] += len(faults)
+            if faults:
+                self._observer.faults[0] += len(faults)
             stop = 0
             for request in requests:
                 start, stop = stop, stop + request.rows.count

@@ -63,6 +63,10 @@ class RequestContext:
         self.arrived = now = monotonic()
         self.deadline = now + (timeout if timeout < service.timeout else service.timeout)
 
+    def limit(self, timeout: float) -> None:
+        """Apply a timeout that the request's body gave."""
+        self.deadline = min(self.deadline, self.arrived + timeout)
+
     def restart(self, timeout: float) -> None:
         """Count from now: the time that a body took to upload was the client's."""
         self.arrived = monotonic()
@@ -75,6 +79,7 @@ class RequestContext:
             reply = self.encode(prediction)
         except Exception as error:
             return self.fail(error)
+        self.caller.set_result(reply)  # first, as the caller is waiting
         seconds = now - self.arrived
         successes, latency = self.served.observer.successes[self.transport]  # type: ignore[union-attr]
         successes[0] += 1
@@ -82,12 +87,12 @@ class RequestContext:
         latency[-1] += seconds
         if self.service.access_log:
             logs.log("request", logging.INFO, **self._describe("ok"))
-        return self.caller.set_result(reply)
+        return None
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, errors.MlpserveError):
             error = internal_error(error)
-        # Their frames hold this call and its payload, in a cycle that could last for minutes.
+        # Their frames hold this request and its payload, in a cycle that could last for minutes.
         error.__traceback__ = error.__context__ = None
         service, outcome = self.service, OUTCOMES.get(type(error), "error")
         labels = (self.served.name, self.served.version) if self.served else ("", "")

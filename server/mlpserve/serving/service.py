@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from mlpserve.protocol.codec import Decode, Decoded, Model
+from mlpserve.protocol.codec import Decode, Decoded
 from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.body_limits import BodyLimits
 from mlpserve.serving.monitoring import drift, logs
@@ -19,7 +19,7 @@ from mlpserve.serving.versions.repository import Repository, Served
 # A larger payload is decoded on a thread, which lets the loop answer others meanwhile.
 _INLINE_BYTES = 1 << 19
 # Decoding a larger payload takes as long as answering many small requests.
-LARGE_BYTES = 1 << 14
+_LARGE_BYTES = 1 << 14
 
 
 class Service:
@@ -38,6 +38,7 @@ class Service:
         self.failures = logs.FailureLog()
         self.repository = Repository(settings, self.metrics, worker)
         self.draining = False
+        self.arrivals = {"rest": 0, "grpc": 0}  # requests so far
         self._decoding = asyncio.Lock()  # parsed JSON is many times its size: one at a time
         self._submitting: set[asyncio.Task[None]] = set()
         self._small_arrived = self._next_large = -math.inf
@@ -48,21 +49,9 @@ class Service:
         return not self.draining and any(entry.live and not entry.live.fault for entry in entries)
 
     @property
-    def has_small_requests(self) -> bool:
+    def _has_small_requests(self) -> bool:
         """Whether small requests arrived in the last second. Large ones then yield to them."""
         return monotonic() - self._small_arrived < 1
-
-    def begin(self, request: RequestContext, served: Served, decode: Decode, payload: Any) -> None:
-        """Validate a request and queue it. Whatever happens goes to the request's caller."""
-        request.served = served
-        try:
-            served.batcher.check_room()
-            request.rows, request.encode, timeout = decode(payload, served)
-            if timeout is not None:
-                request.deadline = min(request.deadline, request.arrived + timeout)
-            served.batcher.submit(request)
-        except Exception as error:
-            request.fail(error)
 
     def submit(
         self,
@@ -73,38 +62,57 @@ class Service:
         payload: Any,
         size: int,
     ) -> bool:
-        """`begin`, for a request of `size` bytes that may be large or need its version loaded.
+        """Validate a request of `size` bytes and queue it. Any failure goes to its caller.
 
         Returns whether it may wait beyond the loop's next turn. The transport should then watch
         for its client leaving.
         """
-        served, small = self.repository.loaded(name, version), size <= LARGE_BYTES
-        if small:
+        self.arrivals[request.transport] += 1
+        request.served = served = self.repository.loaded(name, version)
+        if small := size <= _LARGE_BYTES:
             self._small_arrived = request.arrived
-        if served and (small or not (size > _INLINE_BYTES or self.has_small_requests)):
-            self.begin(request, served, decode, payload)
-            return served.batcher.holds_requests
+        if not (served and (small or (size <= _INLINE_BYTES and not self._has_small_requests))):
+            later = self._submit_later(request, name, version, decode, payload, size)
+            self._submitting.add(task := asyncio.create_task(later))
+            task.add_done_callback(self._submitting.remove)
+            return True
+        try:
+            served.batcher.check_room()
+            request.rows, request.encode, timeout = decode(payload, served)
+            if timeout is not None:
+                request.limit(timeout)
+            return served.batcher.submit(request)
+        except Exception as error:
+            request.fail(error)
+            return False
 
-        async def submit_later() -> None:
-            try:
+    async def _submit_later(
+        self,
+        request: RequestContext,
+        name: str,
+        version: str,
+        decode: Decode,
+        payload: Any,
+        size: int,
+    ) -> None:
+        """For a request that is large, or whose version must be loaded first."""
+        try:
+            with self.body_limits.holding(size):
+                served = request.served or await self.repository.acquire(name, version)
                 request.served = served
-                with self.body_limits.holding(size):
-                    request.served = found = served or await self.repository.acquire(name, version)
-                    decoded = await self._decode_in_turn(found, decode, payload, size)
-            except Exception as error:
-                request.fail(error)
-            else:
-                self.begin(request, found, _decoded, decoded)
-
-        self._submitting.add(task := asyncio.create_task(submit_later()))
-        task.add_done_callback(self._submitting.remove)
-        return True
+                decoded = await self._decode_in_turn(served, decode, payload, size)
+            request.rows, request.encode, timeout = decoded
+            if timeout is not None:
+                request.limit(timeout)
+            served.batcher.submit(request)
+        except Exception as error:
+            request.fail(error)
 
     async def _decode_in_turn(
         self, served: Served, decode: Decode, payload: Any, size: int
     ) -> Decoded:
         async with self._decoding:
-            if self.has_small_requests:
+            if self._has_small_requests:
                 await asyncio.sleep(self._next_large - monotonic())
             served.batcher.check_room()
             started = monotonic()
@@ -142,10 +150,6 @@ class Service:
 
     def drift(self, served: Served, totals: Snapshot) -> dict[str, Any]:
         return drift.report(served.name, served.version, served.bundle.manifest, totals)
-
-
-def _decoded(payload: Decoded, model: Model) -> Decoded:
-    return payload
 
 
 def _memory() -> Snapshot:

@@ -21,6 +21,7 @@ from mlpserve.serving.settings import MAX_HEADER_BYTES
 _MAX_HELD_BYTES = SMALL_BYTES + MAX_HEADER_BYTES
 _SLOWEST_BYTES_A_SECOND = 100_000  # a client at this rate never times out
 _LAST_CALL_SECONDS = 0.25  # at shutdown, for a request that is already on the wire
+_REPLY = b"%b%b%bcontent-length: %d\r\n\r\n%b"
 _NOT_HTTP = "the request is not valid HTTP/1.1"
 
 
@@ -91,10 +92,9 @@ class Connection(HttpToolsProtocol):
 
     def write(self, reply: Reply) -> None:
         status, headers, body = reply
-        lines = b"".join([b"%b: %b\r\n" % header for header in headers])
+        lines = b"".join(map(b"%b: %b\r\n".__mod__, headers))
         last = b"connection: close\r\n" if self.closing else b""
-        head = b"%b%b%bcontent-length: %d\r\n\r\n" % (STATUS_LINE[status], lines, last, len(body))
-        self.transport.write(head + body)
+        self.transport.write(_REPLY % (STATUS_LINE[status], lines, last, len(body), body))
         if self.closing:
             self.transport.close()
 

@@ -5,6 +5,7 @@ task, future or ASGI cycle. Anything unusual goes to uvicorn's parser and the or
 from time import monotonic
 from typing import Any
 
+from mlpserve.base import busy_poll
 from mlpserve.errors import MlpserveError
 from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest.uvicorn_protocol.connection import Connection
@@ -19,11 +20,14 @@ _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\
 class FastConnection(Connection):
     """Also the `Caller` of its one request in flight."""
 
-    def __init__(self, service: Service, heads: HeadParser, **arguments: Any) -> None:
+    def __init__(
+        self, service: Service, heads: HeadParser, poll: busy_poll.BusyPoll, **arguments: Any
+    ) -> None:
         super().__init__(service, **arguments)
         self._cached, self._parse = heads.cached, heads.parse
         self._request: RequestContext | None = None
-        self._lost = self._taking = False
+        self._poll = poll
+        self._lost = self._taking = self._back_to_back = False
 
     @property
     def answering(self) -> bool:
@@ -55,6 +59,8 @@ class FastConnection(Connection):
         (name, version, decode, timeout), size, request_id = head
         self.free = False
         self._request = request = RequestContext(self.service, "rest", self, timeout, request_id)
+        alone, self._poll.last_caller = self._poll.last_caller is self, self
+        self._back_to_back = alone and request.arrived - self.since < busy_poll.SECONDS
         self.service.submit(request, name, version, decode, body, size)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -68,13 +74,15 @@ class FastConnection(Connection):
         self._request, self.since = None, monotonic()
         if self.transport.is_closing():
             return
+        self.free = not self.unread  # set first: the write may pause the connection
         if reply[1] is JSON and reply[0] == 200 and not self.closing:
-            self.free = not self.unread  # set first: the write may pause the connection
             self.transport.write(_OK % (len(reply[2]), reply[2]))
         else:
             self.write(reply)
         if not (self.free or self._taking):
             self.advance()
+        elif self._back_to_back:
+            self._poll.extend(self.since)
 
     def set_exception(self, error: MlpserveError) -> None:
         self.set_result(error_reply(error, self._request.id if self._request else None))

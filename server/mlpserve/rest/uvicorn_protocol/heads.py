@@ -13,17 +13,28 @@ MAX_HEAD_BYTES = 4096
 _MAX_CACHED = 1024
 # The headers that decide who may call and how the body is read. They seldom differ between calls.
 _STEADY = (b"authorization", b"x-api-key", b"x-timeout-ms", b"inference-header-content-length")
-# A strict subset of HTTP/1.1. The match stops at the first thing outside it, and never backtracks.
-_HEAD = re.compile(
-    rb"POST (/v[\w./:-]+) HTTP/1\.1(?:\r\n(?i:"
-    + b"".join(rb"%b: *([ -~]*)|" % name for name in _STEADY)
-    + rb"(?(6)(?!))content-length: *([0-9]{1,9})"  # group 6, which must not be set yet
-    rb"|x-request-id: *([!-~]*)"
-    rb"|connection: keep-alive"
-    rb"|(content-length|content-encoding|transfer-encoding|expect|upgrade|(?:proxy-)?connection):"
-    rb"|[a-z0-9_-]+:[ -~]*"
-    rb"))*"
+# With one of these that no other rule takes, uvicorn decides how the request is framed.
+_UNUSUAL = (
+    *(b"content-length", b"content-encoding", b"transfer-encoding"),
+    *(b"connection", b"proxy-connection", b"expect", b"upgrade"),
 )
+
+
+def _any_case(text: bytes) -> bytes:
+    """With its first letter as a set, `re` rules an alternative out in half the time."""
+    return b"[%b%b](?i:%b)" % (text[:1], text[:1].upper(), text[1:])
+
+
+_LINES = (
+    *(_any_case(name) + rb": *([ -~]*)" for name in _STEADY),
+    _any_case(b"content-length") + rb":(?(6)(?!)) *([0-9]{1,9})",  # group 6, and only once
+    _any_case(b"x-request-id") + rb": *([!-~]*)",
+    _any_case(b"connection: keep-alive"),
+    *(_any_case(name) + rb"(?=:)" for name in _UNUSUAL),  # the match ends here, in mid-line
+    rb"[\w-]+:[ -~]*",
+)
+# A strict subset of HTTP/1.1. The match stops at the first thing outside it, and never backtracks.
+_HEAD = re.compile(rb"POST (/v[\w./:-]+) HTTP/1\.1(?:\r\n(?:%b))*" % b"|".join(_LINES))
 
 
 class Target(NamedTuple):
@@ -57,9 +68,9 @@ class HeadParser:
         if found is None or found.end() != len(head):
             return None
         groups = found.groups()
-        steady, (length, request_id, unusual) = groups[:5], groups[5:]
+        steady, length, request_id = groups[:5], groups[5], groups[6]
         target = self._targets.get(steady) or self._target(steady)
-        if unusual or not (target and length and 0 < (size := int(length)) <= self._most):
+        if not (target and length and 0 < (size := int(length)) <= self._most):
             return None
         if request_id:  # so this head will not come again
             return target, size, request_id.decode()

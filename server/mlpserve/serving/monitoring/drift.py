@@ -1,5 +1,6 @@
 """Comparing recent rows with the training profile."""
 
+import random
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ THRESHOLD = 0.25  # the customary line for a large change in the population stab
 MIN_ROWS = 200
 MAX_AGE_SECONDS = 3600
 _GROUPS = 20
+_FEWEST_SAMPLED = 64
 _PREDICTION = ""  # no feature has an empty name
 
 
@@ -24,15 +26,26 @@ class Window:
         self._features = np.empty((rows, len(manifest.model_schema.features)))
         self._predictions = np.empty(rows)
         self._times = np.full(rows, -np.inf)
-        self._next = 0
+        self._next, self._sample_rows = 0, max(rows // 32, _FEWEST_SAMPLED)
 
     def add(self, encoded: Matrix, predictions: Matrix, now: float) -> None:
+        """While the whole window is under a second old, a large batch gives only a sample.
+
+        The window then spans many requests, and not the last two.
+        """
+        step = len(encoded) // self._sample_rows
+        if step > 1 and self._times[self._next] > now - 1:
+            sample = slice(int(random.random() * step), None, step)
+            encoded, predictions = encoded[sample], predictions[sample]
+        self._copy(encoded, predictions, now)
+
+    def _copy(self, encoded: Matrix, predictions: Matrix, now: float) -> None:
         start, size = self._next, len(self._times)
         stop = start + len(encoded)
         if stop > size:
             room = size - start
-            self.add(encoded[:room], predictions[:room], now)
-            self.add(encoded[room:][-size:], predictions[room:][-size:], now)
+            self._copy(encoded[:room], predictions[:room], now)
+            self._copy(encoded[room:][-size:], predictions[room:][-size:], now)
             return
         self._features[start:stop] = encoded
         self._predictions[start:stop] = predictions
