@@ -13,7 +13,7 @@ from mlpserve.errors import InvalidInput
 from mlpserve.features.kinds import Number
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import Validator
-from tests.support.bundles import NUMERIC
+from tests.support.bundles import MIXED, NUMERIC
 
 VALIDATOR = Validator(NUMERIC)
 ODD = [True, False, np.True_, None, "1", 0, 1, -1, 101, 1e39, 10**400, np.nan, np.inf, [1], {}]
@@ -80,3 +80,16 @@ def test_half_a_million_faults_take_little_memory(width, row, error):
         assert tracemalloc.get_traced_memory()[1] < 40 * 2**20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("odd", ["North", " north", "East", "", None, 7, True, ["North"]])
+def test_many_rows_of_text_are_read_as_one_row_is(odd):
+    def outcome(rows):
+        try:
+            valid = Validator(MIXED).rows(rows)
+        except InvalidInput as error:
+            return [(fault.feature, fault.message) for fault in error.details]
+        return str(valid.matrix[-1].tolist()), [*(valid.doubtful or {}).values()]
+
+    row = {"speed": 1, "site": "South", "at": "2026-01-05", "density": None}
+    assert outcome([row] * 99 + [row | {"site": odd}]) == outcome([row | {"site": odd}])

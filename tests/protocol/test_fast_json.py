@@ -133,6 +133,14 @@ def test_lists_in_odd_places(body):
     assert outcome(infer_rest.decode, body, model) == general(infer_rest.decode, body, model)
 
 
+@pytest.mark.parametrize("count", [1, 120])
+def test_ignored_columns_keep_the_quick_route(count):
+    rows = example_rows(MIXED, count)
+    model, body = model_of(MIXED), {"instances": [{"id": "a", **row, "power": 1} for row in rows]}
+    found = model.named_rows.read(json.dumps(body).encode())
+    assert found.matrix.tobytes() == model.validator.rows(rows).matrix.tobytes()
+
+
 def test_a_name_that_json_escapes_takes_the_general_route():
     model = model_of(Schema(features=(Number(name='size "in"'),)))
     for body in (json.dumps({"instances": [{'size "in"': 2}]}), '{"instances": [null]}'):

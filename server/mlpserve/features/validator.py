@@ -29,6 +29,7 @@ MAX_WARNINGS = 100
 _PIECE_ROWS = 1000
 _PIECE_VALUES = 32_000
 _SCREENED_VALUES = 1000  # below this, pydantic is done before NumPy has started
+_CODED_ROWS = 64  # from this many, text is checked once for each distinct value
 _UNSEEN_BYTES = struct.pack("d", UNSEEN)
 _ROW_TYPES = {dict, list, tuple}
 _JSON_TYPES = {*_ROW_TYPES, float, int, str, type(None)}
@@ -216,6 +217,10 @@ class Validator:
         if len(rows) > 1 and (plain := self._positional(rows, kinds)):
             if self.numeric and (data := self._screen([*chain.from_iterable(plain)])):
                 return data
+            if not self.numeric and len(plain) >= _CODED_ROWS:
+                columns = map(self._encode_column, range(self.width), zip(*plain, strict=True))
+                if not self._bad_cells(encoded := np.column_stack([*columns])).any():
+                    return encoded.tobytes()
             with suppress(ValidationError):
                 return self._packed(self._listed.validate_python(plain))
         try:
@@ -310,6 +315,8 @@ class Validator:
             values, codes = np.unique(column, return_inverse=True)
             distinct = [_cell(values, i) for i in range(len(values))]
             return self._encode_column(index, Coded(distinct, codes))
+        if len(column) >= _CODED_ROWS and (coded := _as_coded(column)):
+            return self._encode_column(index, coded)
         encoded = np.full(len(column), np.inf)
         for at in range(0, len(column), _PIECE_ROWS):
             piece = column[at : at + _PIECE_ROWS]
@@ -351,6 +358,17 @@ class Validator:
         except ValidationError as error:
             return Remark(row, feature.name, feature.fault(error.errors()[0]))
         raise AssertionError(f"the array check and pydantic disagree about {quote(value)}")
+
+
+def _as_coded(column: Sequence[Any]) -> Coded | None:
+    """Text with repeats, as codes. Among other types, 1, 1.0 and True would count as one value."""
+    if not {*map(type, column)} <= {str, type(None)}:
+        return None
+    distinct = dict.fromkeys(column)
+    if len(distinct) > len(column) // 2:
+        return None
+    codes = dict(zip(distinct, range(len(distinct)), strict=True))
+    return Coded([*distinct], np.fromiter(map(codes.__getitem__, column), np.intp, len(column)))
 
 
 def _by_label(index: int, row: Any) -> Any:

@@ -9,6 +9,7 @@ import secrets
 import struct
 import threading
 from itertools import starmap
+from operator import itemgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -33,11 +34,16 @@ class NamedRows:
         self._pack = struct.Struct(f"{validator.width}d").pack
         self._few_rows = max(_FEW_VALUES // validator.width, 1)
         self._short_bytes = 3 * validator.max_rows  # too few for too many rows, even of `{},`
-        fields = []
+        fields: list[tuple[str, Any, Any]] = []
         for at, feature in enumerate(self._features):
             kind = (float | None if feature.takes_null else float) if feature.numeric else _Scalar
             default = None if feature.optional else msgspec.NODEFAULT
             fields.append((f"f{at}", kind, msgspec.field(name=feature.name, default=default)))
+        for at, name in enumerate(validator.schema.ignored):
+            fields.append((f"ignored{at}", _Scalar, msgspec.field(name=name, default=None)))
+        self._drop_ignored = (
+            itemgetter(slice(validator.width)) if validator.schema.ignored else None
+        )
         strict: dict[str, Any] = {"forbid_unknown_fields": True, "gc": False, "kw_only": True}
         try:
             row: Any = msgspec.defstruct("Row", fields, **strict)
@@ -51,7 +57,8 @@ class NamedRows:
         if len(body) > self._short_bytes and body.count(b"{") > validator.max_rows:
             return None
         try:
-            rows = [*map(astuple, self._decode(body).instances)]
+            values = map(astuple, self._decode(body).instances)
+            rows = [*(map(self._drop_ignored, values) if self._drop_ignored else values)]
             if len(rows) <= self._few_rows:
                 return validator.rows(rows)
             return self._validate_arrays(rows)
@@ -66,7 +73,7 @@ class NamedRows:
             except struct.error:  # a null
                 pass
         columns: dict[str, Column] = {
-            feature.name: np.array(values, np.float64) if feature.numeric else values
+            feature.name: np.fromiter(values, np.float64, len(rows)) if feature.numeric else values
             for feature, values in zip(self._features, zip(*rows, strict=True), strict=True)
         }
         return self._validator.columns(columns)
