@@ -142,3 +142,12 @@ def test_a_server_that_goes_away_is_reported(models, prepare):
         step = run(duration=0.5, timeout=0.5)
     assert "gRPC UNAVAILABLE" in step.errors
     assert step.failed < 1000  # it paused between attempts
+
+
+def test_the_longest_gap_shows_a_stall_that_a_closed_loop_hides(foreign, prepare):
+    other, turns = foreign(), itertools.count()
+    run = prepare(other.url)
+    other.fault = lambda handler: time.sleep(0.4) if next(turns) == 3 else None
+    stalled = run(concurrency=1, duration=1)
+    assert stalled.longest_gap_ms >= 400 > 4 * stalled.latency_ms["p50"]
+    assert run(concurrency=1, rate=2, duration=1.2).longest_gap_ms < 400  # idle is not waiting

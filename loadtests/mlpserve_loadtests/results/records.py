@@ -38,6 +38,8 @@ class Step:
     note: str | None
     mean_batch_rows: float | None  # these two come from mlpserve's metrics
     mean_queue_ms: float | None
+    # A closed loop sends nothing during a stall, so its percentiles hide one. This does not.
+    longest_gap_ms: float = 0
 
     @classmethod
     def of(cls, load: Load, tally: Tally, before: Batching | None, after: Batching | None) -> Self:
@@ -72,6 +74,7 @@ class Step:
             note=note,
             mean_batch_rows=batch,
             mean_queue_ms=queue,
+            longest_gap_ms=1000 * tally.longest_gap,
         )
 
     @property

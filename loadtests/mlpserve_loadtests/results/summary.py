@@ -4,8 +4,11 @@ from mlpserve.base.formatting import counted
 from mlpserve_loadtests.results.records import Result, Series, Step, figure
 
 _SHOWN = ("p50", "p90", "p99", "p99.9", "max")
-HEADINGS = ("Load", "Replies/s", *_SHOWN, "Errors", "Batch", "Queue")
-LEGEND = "Times are in ms. Batch is the mean rows in a call of the model, and Queue its mean wait."
+HEADINGS = ("Load", "Replies/s", *_SHOWN, "Gap", "Errors", "Batch", "Queue")
+LEGEND = (
+    "Times are in ms. Gap is the longest wait with no reply at all. "
+    "Batch is the mean rows in a call of the model, and Queue its mean wait."
+)
 
 
 def heading(result: Result, series: Series) -> str:
@@ -14,7 +17,7 @@ def heading(result: Result, series: Series) -> str:
 
 
 def cells(step: Step) -> tuple[str, ...]:
-    figures = (step.rate, *map(step.latency_ms.get, _SHOWN), step.failed)
+    figures = (step.rate, *map(step.latency_ms.get, _SHOWN), step.longest_gap_ms, step.failed)
     server = (step.mean_batch_rows, step.mean_queue_ms)
     return (step.label + " *" * step.generator_limited, *map(figure, figures + server))
 

@@ -60,7 +60,7 @@ class Driver:
         self._load, self._order, self._check, self._alarm = load, order, checker.check, alarm
         self._begin, self._opens = begin, begin + load.warm_up - _ROUNDING
         self._closes = self._opens + load.duration
-        self._tally = Tally()
+        self._tally, self._last_reply = Tally(), self._opens
         # The open loop's requests are numbered. Only counts are kept, so a backlog takes no room.
         self._released = self._taken = 0
         self._idle: list[asyncio.Future[None]] = []
@@ -76,8 +76,12 @@ class Driver:
     async def _send(self, lane: Lane, due: float) -> None:
         tally, request = self._tally, next(self._order)
         try:
-            reply = await lane(request)
-            now = monotonic()
+            try:
+                reply = await lane(request)
+            finally:
+                now = monotonic()
+                tally.longest_gap = max(tally.longest_gap, now - max(self._last_reply, due))
+                self._last_reply = max(now, self._opens)
             self._check(request, reply)
         except Failure as failure:
             if due >= self._opens or failure.kind == WRONG:

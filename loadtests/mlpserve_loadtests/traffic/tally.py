@@ -40,6 +40,7 @@ class Tally:
         self.latency = LatencyHistogram()  # of good replies to requests due in the window
         self.lag = LatencyHistogram()  # how late the generator's own timers fired
         self.arrived = 0  # good replies that arrived in the window
+        self.longest_gap = 0.0  # seconds in which a request was waiting and no reply came
         self.errors: Counter[str] = Counter()
         self.examples: dict[str, str] = {}
         self.waited = 0  # requests that were due while every lane was in use
@@ -53,6 +54,7 @@ class Tally:
         self.latency.add(other.latency)
         self.lag.add(other.lag)
         self.arrived += other.arrived
+        self.longest_gap = max(self.longest_gap, other.longest_gap)
         self.errors += other.errors
         self.examples = other.examples | self.examples
         self.waited += other.waited
