@@ -79,6 +79,7 @@ CELLS = (
     Cell("bulk-json", "json", "small", 4, (*_BULK, "mlserver"), rows=1000),
     Cell("bulk-binary", "binary", "small", 4, _BULK, rows=1000),
     Cell("bulk-grpc", "grpc", "small", 4, (*_GRPC, "mlserver"), rows=1000),
+    Cell("grpc-single", "grpc", "small", 1, _GRPC),
     Cell("grpc-unary", "grpc", "small", 64, (*_GRPC, "mlserver", EMPTY)),
     Cell("grpc-stream", "stream", "small", 8, _GRPC),
     # Each server is started afresh; its memory is read after this load.
