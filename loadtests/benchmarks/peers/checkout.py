@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
@@ -18,9 +19,9 @@ from .measuring import Trial
 from .recipes import Settings
 
 SERVER = "mlpserve"
-MIXED = "mixed"  # saturating REST and unary gRPC at once
+_MIXED = ("named-64", "named-256", "named-bulk")  # also run beside saturating unary gRPC
+_SETTLE_SECONDS = 1  # for this long after a small request, the server holds large ones back
 
-_REST = Cell("named-64", "named", "small", 64, ())
 _GRPC = Cell("grpc-64", "grpc", "small", 64, ())
 CELLS = (
     Cell("grpc-1", "grpc", "small", 1, ()),
@@ -43,7 +44,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m loadtests.benchmarks.peers.checkout",
         description=__doc__,
-        epilog=f"Cells: {', '.join(cell.name for cell in CELLS)}, {MIXED}.",
+        epilog=f"Cells: {', '.join(cell.name for cell in CELLS)}, mixed-*.",
     )
     add = parser.add_argument
     add("older", type=Path, help="the other checkout, which must run in this environment")
@@ -67,6 +68,7 @@ def publish_with(checkout: Path, models: Path, layers: Sequence[int]) -> Path:
 def compare(fleet: Fleet, cell: Cell, both: list[Settings], seconds: float, repeats: int) -> str:
     trials = [Trial(fleet, SERVER, cell, settings) for settings in both]
     key, form = ("launch_seconds", "{:.3f} s") if cell.name == LAUNCH else ("rate", "{:,.0f}/s")
+    time.sleep(_SETTLE_SECONDS)
     figures: list[list[float]] = [[], []]
     for repeat in range(repeats):
         for side in (1, 0) if repeat % 2 else (0, 1):
@@ -77,28 +79,34 @@ def compare(fleet: Fleet, cell: Cell, both: list[Settings], seconds: float, repe
     return _row(title, *(form.format(median(side)) for side in figures), ratio)
 
 
-def shares(fleet: Fleet, settings: Settings, seconds: float) -> tuple[float, float]:
+def shares(fleet: Fleet, rest_cell: Cell, settings: Settings, seconds: float) -> list[float]:
     """The fraction of its solo rate that REST and gRPC each keep while the other saturates."""
-    with fleet.awake(SERVER, _REST, settings) as server, ThreadPoolExecutor(1) as pool:
+    with fleet.awake(SERVER, rest_cell, settings) as server, ThreadPoolExecutor(1) as pool:
 
         def loader(cell: Cell) -> partial[generators.Run]:
             work = fleet.workload(SERVER, cell)
             size = replies.check(server, cell, work)
             return partial(generators.load, server, cell, work, reply_bytes=size)
 
-        rest, grpc = loader(_REST), loader(_GRPC)
+        def rate_beside(timed: partial[generators.Run], other: partial[generators.Run]) -> float:
+            """h2load sends a count of calls, at its last pace, so a run may need repeating."""
+            for _ in range(5):
+                background = pool.submit(other, 2 * seconds + 0.4)
+                rate, covered = timed(seconds)["rate"], not background.done()
+                background.result()
+                if covered:
+                    return rate
+            raise Failed("one load ended before the other each time")
+
+        rest, grpc = loader(rest_cell), loader(_GRPC)
+        time.sleep(_SETTLE_SECONDS)
+        rest_alone = rest(seconds)["rate"]
         grpc(0)  # sets the pace
-        alone = rest(seconds)["rate"], grpc(seconds)["rate"]
-        # h2load sends a count of calls. Fewer than fill wrk's run time gRPC, and more time REST.
-        beside = pool.submit(rest, 2 * seconds)
-        grpc_rate = grpc(seconds / 25)["rate"]
-        if not beside.done():
-            grpc_rate = grpc(seconds)["rate"]
-        beside.result()
-        outlasting = pool.submit(grpc, 2 * seconds)
-        rest_rate = rest(seconds)["rate"]
-        outlasting.result()
-    return rest_rate / alone[0], grpc_rate / alone[1]
+        grpc_alone = grpc(seconds)["rate"]
+        server.pace[_GRPC.name] /= 20
+        rate_beside(grpc, rest)
+        grpc_shared = rate_beside(grpc, rest)
+        return [rate_beside(rest, grpc) / rest_alone, grpc_shared / grpc_alone]
 
 
 def _row(*cells: str) -> str:
@@ -125,15 +133,16 @@ def main() -> None:
         for cell in CELLS:
             if wanted(cell.name):
                 print(compare(fleet, cell, both, options.seconds, options.repeats), flush=True)
-        if wanted(MIXED):
-            turns = [
-                [shares(fleet, settings, options.seconds) for settings in both]
-                for _ in range(options.repeats)
-            ]
-            for at, name in enumerate(("REST", "gRPC")):
-                kept = [median(turn[side][at] for turn in turns) for side in (0, 1)]
-                title = f"Share of its solo rate that {name} keeps beside the other"
-                print(_row(title, *map("{:.0%}".format, kept), ""))
+        for cell in CELLS:
+            if cell.name in _MIXED and wanted(f"mixed-{cell.name}"):
+                turns = [
+                    [shares(fleet, cell, settings, options.seconds) for settings in both]
+                    for _ in range(options.repeats)
+                ]
+                for at, name in enumerate(("REST", "gRPC")):
+                    kept = [median(turn[side][at] for turn in turns) for side in (0, 1)]
+                    title = f"{cell.title}, beside gRPC: {name}'s share of its solo rate"
+                    print(_row(title, *map("{:.0%}".format, kept), ""), flush=True)
 
 
 if __name__ == "__main__":

@@ -20,9 +20,10 @@ from mlpserve.base import busy_poll
 from mlpserve.serving.monitoring.logs import log_bug
 
 _ACCEPTING = 64  # requests for a new call that are kept outstanding
-# After this long, the loop goes on to its other work. With REST traffic there, the shorter time
-# splits a core about evenly, since the core's own threads take as long again.
-_TURN_SECONDS, _BUSY_TURN_SECONDS = 0.002, 0.0003
+_TURN_SECONDS = 0.002  # after this long, the loop goes on to its other work
+# A busy loop gives the queue less: a share of the time since its last turn, and at least this long.
+# That splits a core about evenly with REST, since the core's own threads take as long again.
+_BUSY_SHARE, _BUSY_TURN_SECONDS = 0.3, 0.00025
 _ACTIVE_SECONDS = 0.05  # since the last event, for which calls count as still coming
 _BUSY_TURNS = 3  # with no other work, after which the loop is no longer busy
 
@@ -157,7 +158,8 @@ class Server:
         poll, now = self._queue.poll, monotonic()
         busy = self._share_cpu(now)
         if (event := event or poll(0)).tag is not None:
-            until = now + (_BUSY_TURN_SECONDS if busy else _TURN_SECONDS)
+            share = max(_BUSY_TURN_SECONDS, (now - self._last_event) * _BUSY_SHARE)
+            until = now + (min(share, _TURN_SECONDS) if busy else _TURN_SECONDS)
             try:
                 while event.tag is not None:
                     event.tag(event)

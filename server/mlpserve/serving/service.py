@@ -121,7 +121,7 @@ class Service:
                     return await asyncio.to_thread(decode, payload, served)
                 return decode(payload, served)
             finally:
-                self._next_large = 2 * monotonic() - started  # as long again, for the others
+                self._next_large = (now := monotonic()) + (now - started) / 2  # the others' turn
 
     async def snapshot(self) -> Snapshot:
         """This worker's counts."""
