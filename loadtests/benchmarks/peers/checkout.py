@@ -89,9 +89,10 @@ def shares(fleet: Fleet, rest_cell: Cell, settings: Settings, seconds: float) ->
             return partial(generators.load, server, cell, work, reply_bytes=size)
 
         def rate_beside(timed: partial[generators.Run], other: partial[generators.Run]) -> float:
-            """h2load sends a count of calls, at its last pace, so a run may need repeating."""
-            for _ in range(5):
-                background = pool.submit(other, 2 * seconds + 0.4)
+            """h2load sends a count of calls, at its last pace, so it may need a longer cover."""
+            for attempt in range(4):
+                background = pool.submit(other, (2 * seconds + 0.4) * 3**attempt)
+                time.sleep(0.1)
                 rate, covered = timed(seconds)["rate"], not background.done()
                 background.result()
                 if covered:
