@@ -25,9 +25,9 @@ TABLES = {
 
 
 def job_for(data: Path, table: str, seed: int, preset: str = "default") -> TrainingJob:
-    """What `mlpserve train TABLE --target COL --seed SEED` would train on."""
+    """What `mlpserve train TABLE --target COL --seed SEED --no-refit` would train on."""
     file, target = TABLES[table]
-    return plan(data / file, target=target, seed=seed, preset=preset, name=table)
+    return plan(data / file, target=target, seed=seed, preset=preset, name=table, refit=False)
 
 
 def save_split(dataset: Dataset, path: Path) -> None:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mlpserve.features.kinds import Category, Number
+from mlpserve.features.kinds import Category, Clock, Duration, Number, Text
 from mlpserve.features.schema import Schema
 from tests.compat.conftest import installed, run  # noqa: F401
 from tests.support import bundles
@@ -31,6 +31,15 @@ AWKWARD = Schema(
     target="</b><svg onload=alert(1)>",
 )
 
+TYPED = Schema(
+    features=(
+        Text(name="title", weights={"red": 3}),
+        Clock(name="leaves"),
+        Duration(name="wait", seen=(0, 90)),
+        Category(name="shop", levels=("a", "b"), effects=(1, 2)),
+    )
+)
+
 
 @pytest.fixture(scope="package")
 def folder(tmp_path_factory):
@@ -39,6 +48,7 @@ def folder(tmp_path_factory):
     bundles.publish(folder, "mixed", bundles.MIXED, intervals=True)
     bundles.publish(folder, "mixed", bundles.MIXED, intervals=True, bias=100)
     bundles.publish(folder, "awkward", AWKWARD)
+    bundles.publish(folder, "typed", TYPED)
     for path in folder.glob("*/*/manifest.json"):  # with no profile, forms start mid-range
         path.write_text(json.dumps(json.loads(path.read_text()) | {"profile": None}))
     return folder
@@ -63,7 +73,7 @@ def console(server, visit):  # noqa: F811
 
     def open_console(place, **options):
         page = visit(f"{server.rest}/console#{place}", **options)
-        page.wait_for_selector(".plot")
+        page.wait_for_selector(".plot, .ranges")
         return page
 
     return open_console

@@ -159,3 +159,18 @@ def test_text_is_legible_in_light_and_dark(console):
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert page.evaluate(LEAST_CONTRAST) >= 4.5
     assert len(backgrounds) == 2
+
+
+def test_text_clock_times_durations_and_many_levels_are_typed_in(console):
+    page = console("typed")
+    values = {"title": "big red van", "leaves": "6 pm", "wait": "1m", "shop": "<b>new"}
+    for name, value in values.items():
+        box(page, name).fill(value)
+    expect(page.locator("#prediction")).to_have_text("215")  # 3 + 2 * 18 + 3 * 60 - 4
+    expect(page.locator("datalist option")).to_have_count(2)
+    for name in values:
+        page.get_by_label("Vary").select_option(name)
+        shown = {"title": "big van", "shop": "<b>new"}.get(name, f"{name}, ")
+        expect(page.locator("#what-if .view")).to_contain_text(shown)
+    box(page, "leaves").fill("25:00")
+    expect(page.locator(".field .fault")).to_contain_text("is not a time of day")

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import mlpserve
 from mlpserve.errors import InputWarning
-from mlpserve.features.kinds import Time
+from mlpserve.features.encoded import UNSEEN
+from mlpserve.features.kinds import Category, Time
 from mlpserve.features.schema import Schema
 from mlpserve.scoring.files import predict_files
 from mlpserve.tables import ReadOptions
@@ -51,6 +52,9 @@ COLUMNS = {
     "paid": levels("yes", "no", "1", "No"),
     "bit": levels(0, 1),
     "zip": levels("02134", "10001"),
+    "wait": lambda n: f"{n // 7}h {n}m" if n % 9 else None,
+    "leaves": lambda n: f"{n % 24:02}:{n:02}",
+    "title": lambda n: f"{levels('Red', 'blue', 'größer')(n)} {levels('car', 'VAN')(n)} no. {n}",
     "at iso": moments("%Y-%m-%d %H:%M"),
     "at zoned": moments("%Y-%m-%dT%H:%M+02:00"),
     "at european": moments("%d.%m.%Y %H:%M"),
@@ -89,6 +93,7 @@ def test_a_row_that_trained_gets_one_answer(running, folder, names, seed, from_f
     frame.write_csv(path := folder / "table.csv")
     times = [name for name in names if name.startswith("at ")]
     options = {"target": "y", "test_fraction": 0, "split": "random", "calendar": times}
+    options["texts"] = [name for name in names if name == "title"]
     dataset = plan(frame if from_frame else path, **options).dataset
     assert len(dataset.schema.features) == len(names)
     expected = bundles.linear(dataset.schema.graph_input(dataset.train.features))
@@ -109,6 +114,23 @@ def test_a_row_that_trained_gets_one_answer(running, folder, names, seed, from_f
         answers[door] = answer.outputs["prediction"]
     for door, found in answers.items():
         np.testing.assert_allclose(found, expected, rtol=1e-12, err_msg=door)
+
+
+def test_a_category_of_many_levels_gets_one_answer_beyond_those_that_the_api_lists(running, folder):
+    names = tuple(str(10_000 + at) for at in range(3000))
+    shop = Category(name="shop", levels=(*names, "web"), effects=tuple(range(1, 3002)))
+    bundle = served(running, folder, schema := Schema(features=(shop,)))
+    listed = running.get(f"/v1/models/{bundle.name}").json()["schema"]["features"][0]["levels"]
+    assert listed == [*names[:1000]]
+    rows = [{"shop": value} for value in ("10001", "12999", "WEB", "new", 12_500, 7)]
+    encoded = np.array([[1], [2999], [3000], [UNSEEN], [2500], [UNSEEN]])
+    expected = bundles.linear(schema.graph_input(encoded)).tolist()
+    assert mlpserve.load(bundle.path).predict(rows).tolist() == expected
+    for url in (running.rest, f"grpc://{running.grpc}"):
+        with mlpserve.Client(url) as client:
+            assert client.predict(bundle.name, rows).tolist() == expected
+    answer = BY_NAME["predict"](running, bundle.name, rows)
+    assert (answer.outputs["prediction"], answer.warnings) == (expected, [])
 
 
 def test_a_time_with_no_offset_draws_a_warning_where_training_had_offsets(running, folder):

@@ -94,4 +94,5 @@ def test_the_documented_commands_for_a_users_own_table_are_understood():
         command = typer.main.get_command(cli.build(words[:1]))
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
-        assert str(command.make_context("mlpserve", words).params["models"]) == "/models"
+        given = command.make_context("mlpserve", words).params
+        assert str(given["store"]) == "/models"

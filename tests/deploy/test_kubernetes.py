@@ -140,7 +140,9 @@ def test_the_probes_need_no_key_on_a_server_started_as_kserve_would(runtime, mod
 
     containers = (runtime, container_of("base"))
     probes = [one[key] for one in containers for key in one if key.endswith("Probe")]
-    command = [*runtime["args"], "--http-port=0", "--grpc-port=0", "--drain=0"]
+    own = ("--models=", "--http-port=", "--grpc-port=", "--drain=")
+    kept = [word for word in runtime["args"] if not word.startswith(own)]
+    command = [*kept, "--http-port=0", "--grpc-port=0", "--drain=0"]
     with Server(models, command=command, env={API_KEYS_VARIABLE: "secret"}) as server:
         assert [server.get(probe["httpGet"]["path"]).status for probe in probes] == [200] * 4
         assert server.get("/v2/models/numeric").status == 401

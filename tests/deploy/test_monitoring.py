@@ -10,7 +10,7 @@ from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from mlpserve.serving.monitoring.drift import MIN_ROWS, THRESHOLD
-from mlpserve.serving.service import OUTCOMES
+from mlpserve.serving.request import OUTCOMES
 from tests.deploy.tools import DEPLOY, read_yaml, services
 from tests.support import bundles
 from tests.support.servers import eventually

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlpserve.errors import InvalidInput
-from mlpserve.features.kinds import Category, Number, Time
+from mlpserve.features.kinds import Category, Clock, Duration, Number, Text, Time
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import Validator
 from mlpserve.tables import ReadOptions, read_table
@@ -49,6 +49,13 @@ FORMS = [
     (Number(name="x", flag=True, decimal=".", unit="kg"), cells(["1", "0", "True", "no", "maybe"])),
     *((Time(name="x", parts=("hour",), written="dmy", utc=utc), TIMES) for utc in (True, False)),
     (Category(name="x", nullable=True, levels=("Zürich", "no", "yes"), markers=("?",)), LEVELS),
+    (Category(name="x", levels=("Zürich", "x"), effects=(1, -1)), LEVELS),
+    (Text(name="x", nullable=True, weights={"zürich": 1, "x": 2}, markers=("?",)), LEVELS),
+    (
+        Clock(name="x"),
+        cells(["0:00", "22:20", "7", "25:61", "noon"], ["", " pm", ":05", " 22 Mar"]),
+    ),
+    (Duration(name="x"), cells(["2h", "PT5M", "1:30", "90", "-", "1 day"], ["", " 50m", ":05"])),
 ]
 
 

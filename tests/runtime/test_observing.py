@@ -44,7 +44,10 @@ def test_logs_are_json_with_a_request_id_and_no_values(watched):
 
 def test_drift_waits_for_rows_and_then_names_the_shifted_feature(watched):
     def verdict(rows):
-        assert watched.predict("mixed", rows).status == 200
+        for at in range(
+            0, len(rows), 50
+        ):  # of large batches in quick succession, it takes a sample
+            assert watched.predict("mixed", rows[at : at + 50]).status == 200
         return watched.get("/v1/models/mixed/drift").json()
 
     held_out = example_rows(MIXED, 500, seed=1)

@@ -54,7 +54,7 @@ def test_the_true_mean_of_a_target_that_is_mostly_zeros_is_useful_and_noise_is_n
     for _ in range(40):
         risk = 0.15 * random.random(3000) ** 3
         claims = (random.random(3000) < risk) * random.lognormal(0, 1, 3000)
-        truth, noise = risk * np.exp(0.5), claims.mean() + random.normal(0, 0.01, 3000)
+        truth, noise = risk * np.exp(0.5), claims[:2400].mean() + random.normal(0, 0.01, 3000)
         parts = [[*zip(np.split(claims, [2400]), np.split(guess, [2400]), strict=True)]
                  for guess in (truth, noise)]  # fmt: skip
         found.append([beats_the_mean(part, claims[:2400].mean()) for part in parts])

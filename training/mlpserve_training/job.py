@@ -8,7 +8,7 @@ from typing import Any
 from mlpserve.bundles.store import check_name
 from mlpserve.errors import InvalidInput, nearest, quote
 from mlpserve.features.encoded import UNSEEN
-from mlpserve.features.kinds import Category, Feature, Number, Time
+from mlpserve.features.kinds import Category, Feature
 from mlpserve.features.schema import Schema
 from mlpserve_training.data import prepare
 from mlpserve_training.data.dataset import Dataset
@@ -37,14 +37,18 @@ def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Training
     if table is None and recipe.data.table is None:
         raise InvalidInput("name the table to train on, or give a recipe whose [data] has one")
     name = check_name(_default_name(recipe.data) if recipe.name is None else recipe.name)
-    dataset = prepare(table, recipe.data, recipe.seed, test)
-    dataset = replace(dataset, schema=_declare(dataset.schema, recipe.serving))
+    if recipe.refit and recipe.data.test_table:
+        raise InvalidInput("refit cannot take in a separate test table; join the tables instead")
+    refit = recipe.refits and test is None
+    dataset = prepare(table, recipe.data, recipe.seed, test, recipe.network is None, refit)
+    whole = dataset.whole and _declare(dataset.whole, recipe.serving)
+    dataset = replace(_declare(dataset, recipe.serving), whole=whole)
     for rule in recipe.serving.rules:
         for condition in rule.when:
             _check_condition(dataset.schema, condition)
-    if recipe.preprocessing.log_target and (lowest := dataset.train.target.min()) <= 0:
+    if recipe.preprocessing.log_target and (lowest := (whole or dataset).train.target.min()) < 0:
         raise InvalidInput(
-            f"log_target needs a target above 0, but {quote(dataset.schema.target)} "
+            f"log_target needs a target that is not negative, but {quote(dataset.schema.target)} "
             f"goes down to {quote(float(lowest))}"
         )
     # Absolute, since the stored recipe is read from the bundle's folder.
@@ -68,24 +72,27 @@ def _feature(schema: Schema, name: str, key: str) -> Feature:
     return schema.features[schema.names.index(name)]
 
 
-def _declare(schema: Schema, serving: Serving) -> Schema:
+def _declare(dataset: Dataset, serving: Serving) -> Dataset:
+    schema = dataset.schema
     changes: dict[str, dict[str, Any]] = {name: {} for name in schema.names}
     for name in serving.optional:
         changes[_feature(schema, name, "optional").name]["optional"] = True
     for name, limits in serving.limits.items():
         feature = _feature(schema, name, "limits")
-        if not isinstance(feature, Number):
+        if not feature.numeric:
             raise InvalidInput(f"serving.limits: {quote(name)} is a {feature.kind}, not a number")
         changes[name] |= limits.model_dump()
-    features = [type(f).model_validate(f.model_dump() | changes[f.name]) for f in schema.features]
-    return Schema(features=tuple(features), target=schema.target, unused=schema.unused)
+    features = [f.model_copy(update=changes[f.name]) for f in schema.features]
+    fields = {key: getattr(schema, key) for key in Schema.model_fields}
+    return replace(dataset, schema=Schema(**fields | {"features": tuple(features)}))
 
 
 def _check_condition(schema: Schema, condition: Condition) -> None:
     feature = _feature(schema, condition.column, "rules")
     place = f"serving.rules: {quote(feature.name)}"
-    if isinstance(feature, Time):
-        raise InvalidInput(f"{place} is a time; a rule can test numbers and categories")
+    if feature.kind not in ("number", "category") or len(feature.graph_parts) > 1:
+        what = "has too many levels" if feature.kind == "category" else f"is a {feature.kind}"
+        raise InvalidInput(f"{place} {what}; a rule can test numbers and plain categories")
     tests = condition.model_dump(exclude_none=True, exclude={"column", "missing"})
     for test, given in tests.items():
         for value in given if isinstance(given, tuple) else [given]:

@@ -9,21 +9,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mlpserve.bundles import inventory, rollout
 from mlpserve.bundles.bundle import KERAS, RECIPE, REPORT, Bundle
 from mlpserve.bundles.manifest import Bound
 from mlpserve.bundles.seal import seal
 from mlpserve.bundles.store import Store
 from mlpserve.errors import InvalidBundle, InvalidInput
+from mlpserve.features.encoded import Matrix
 from mlpserve.prediction import OUTPUTS
 from mlpserve_training.backend import keras, tf
+from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation.baselines import sample
 from mlpserve_training.evaluation.measures import Predict
 from mlpserve_training.evaluation.scoring import Evaluation, evaluate
 from mlpserve_training.export.model_files import export
 from mlpserve_training.fitting.ensemble import train_ensemble
 from mlpserve_training.fitting.fitted import Fitted
-from mlpserve_training.fitting.loop import Progress
+from mlpserve_training.fitting.loop import Progress, stage
 from mlpserve_training.fitting.single_network import train_network
 from mlpserve_training.job import TrainingJob
 from mlpserve_training.recipe.toml_file import to_toml
@@ -33,6 +37,7 @@ from mlpserve_training.result import Trained
 
 _HURRIED = "The time limit cut training short, so another run may differ."
 _BOUND_ROWS = 200_000
+_PIECE_ROWS = 4096
 
 
 def run(
@@ -40,12 +45,13 @@ def run(
 ) -> Trained:
     """Train and publish. If anything fails or is interrupted, nothing is published."""
     with store.stage(job.name) as folder:
-        began = time.monotonic()
-        fitted = fit_model(job, progress)
-        seconds = time.monotonic() - began
-        predict = _export(folder, job, fitted)
-        evaluation = evaluate(job.dataset, job.recipe, fitted, predict)
-        _package(folder, job, fitted, predict, evaluation, seconds)
+        deadline = time.monotonic() + (job.recipe.time_limit or math.inf)
+        scored, served, seconds = _fit_and_refit(job, deadline, progress)
+        predict = _export(folder, job.dataset.whole or job.dataset, served)
+        judged = predict if served is scored else _in_keras(job.dataset, scored)
+        evaluation = evaluate(job.dataset, job.recipe, scored, judged)
+        _report(folder, job, scored, served, judged, evaluation, seconds)
+        _seal(folder, job, served, predict, evaluation, seconds)
         useless = evaluation.verdict.outcome == "useless"
         bundle = store.publish(folder, job.name, may_go_live=not useless)
     live, breaks = _go_live(store, bundle, promote)
@@ -54,10 +60,11 @@ def run(
         version=bundle.version,
         path=bundle.path,
         rows=job.dataset.rows_read,
-        features=job.dataset.schema.features,
+        features=bundle.manifest.model_schema.features,
         metrics=evaluation.metrics,
         verdict=evaluation.verdict.sentence,
-        cautions=_cautions(job, fitted, evaluation),
+        cautions=_cautions(job, scored.fit.hurried or served.fit.hurried, evaluation),
+        refitted=served is not scored,
         bounds=bundle.manifest.bounds,
         useless=useless,
         live=live,
@@ -65,32 +72,70 @@ def run(
     )
 
 
-def fit_model(job: TrainingJob, progress: Progress | None = None) -> Fitted:
+def fit_model(
+    job: TrainingJob, progress: Progress | None = None, deadline: float | None = None
+) -> Fitted:
+    """On the training rows."""
     recipe = job.recipe
-    deadline = time.monotonic() + (recipe.time_limit or math.inf)
+    deadline = deadline or time.monotonic() + (recipe.time_limit or math.inf)
     if recipe.network is None:
-        return train_ensemble(job.dataset, recipe, deadline, progress)
+        return train_ensemble(job.dataset, recipe, deadline, progress, (), not job.dataset.whole)
     return train_network(job.dataset, recipe, recipe.network, deadline, progress)
 
 
-def _export(folder: Path, job: TrainingJob, fitted: Fitted) -> Predict:
-    """Write the model's files. Scores then come from the graph that will be served."""
-    schema = job.dataset.schema
+def _fit_and_refit(
+    job: TrainingJob, deadline: float, progress: Progress | None
+) -> tuple[Fitted, Fitted, float]:
+    """The model to score, the model to serve, and the seconds that they took."""
+    began, whole, recipe = time.monotonic(), job.dataset.whole, job.recipe
+    if whole is None:
+        scored = served = fit_model(job, progress, deadline)
+    else:
+        scored = fit_model(job, stage(progress, 0, 0.5), began + (deadline - began) / 2)
+        rest = stage(progress, 0.5, 1)
+        if recipe.network is None:
+            served = train_ensemble(whole, recipe, deadline, rest, scored.styles)
+        else:
+            served = train_network(whole, recipe, recipe.network, deadline, rest)
+    return scored, served, time.monotonic() - began
+
+
+def _export(folder: Path, dataset: Dataset, fitted: Fitted) -> Predict:
+    """Write the model's files, and return the graph that will be served."""
+    schema = dataset.schema
     fitted.model.save(folder / KERAS)
-    engine = export(folder, fitted.model, fitted.model, schema, job.dataset.train.features)
+    engine = export(folder, fitted.model, fitted.model, schema, dataset.train.features)
     return lambda encoded: engine.run(schema.graph_input(encoded))
 
 
-def _package(
+def _in_keras(dataset: Dataset, fitted: Fitted) -> Predict:
+    signature = [tf.TensorSpec([None, len(dataset.schema.graph_columns)], "float64")]
+    model = tf.function(fitted.model, signature, autograph=False)
+
+    def predict(encoded: Matrix) -> Matrix:
+        pieces = np.array_split(
+            dataset.schema.graph_input(encoded), -(-len(encoded) // _PIECE_ROWS)
+        )
+        found = [model(piece) for piece in pieces]
+        return np.array([np.concatenate([one[n] for one in found])[:, 0] for n in _outputs(fitted)])
+
+    return predict
+
+
+def _outputs(fitted: Fitted) -> tuple[str, ...]:
+    return tuple(name for name in OUTPUTS if name in fitted.model.output)
+
+
+def _report(
     folder: Path,
     job: TrainingJob,
     fitted: Fitted,
+    served: Fitted,
     predict: Predict,
     evaluation: Evaluation,
     seconds: float,
 ) -> None:
-    """Write the recipe, the report and, last, the manifest."""
-    (folder / RECIPE).write_text(to_toml(job.recipe), "utf-8")
+    """Its scores and charts are of the model that was `fitted` without the test rows."""
     findings = Findings(
         job.name,
         job.dataset,
@@ -100,28 +145,43 @@ def _package(
         curves=fitted.curves,
         loss=fitted.loss,
         kept_epoch=int(fitted.fit.kept_epochs[0]) if len(fitted.folds) == 1 else None,
-        layers=fitted.layers,
+        layers=served.layers,
         members=fitted.members,
         cautions=[_HURRIED] * fitted.fit.hurried,
         coverage=evaluation.aim,
-        facts={"Seed": str(job.recipe.seed), "Fitting time": f"{seconds:.1f} s"} | fitted.facts,
+        facts={"Seed": str(job.recipe.seed), "Fitting time": f"{seconds:.1f} s"} | served.facts,
+        refitted=served is not fitted,
         verdict=evaluation.verdict,
     )
     write_report(folder / REPORT, findings)
+
+
+def _seal(
+    folder: Path,
+    job: TrainingJob,
+    fitted: Fitted,
+    predict: Predict,
+    evaluation: Evaluation,
+    seconds: float,
+) -> None:
+    """Write the recipe and, last, the manifest."""
+    (folder / RECIPE).write_text(to_toml(job.recipe), "utf-8")
+    dataset = job.dataset.whole or job.dataset
     seal(
         folder,
-        job.dataset.schema,
-        outputs=tuple(name for name in OUTPUTS if name in fitted.model.output),
-        bounds=_inferred_bounds(job, fitted, predict),
-        training_rows=job.dataset.train.features,
+        dataset.schema,
+        outputs=_outputs(fitted),
+        bounds=_inferred_bounds(
+            job, fitted, predict(sample(dataset.train, _BOUND_ROWS).features)[0]
+        ),
+        training_rows=dataset.train.features,
         metrics=evaluation.metrics,
         provenance=_provenance(job, fitted, seconds),
     )
 
 
-def _inferred_bounds(job: TrainingJob, fitted: Fitted, predict: Predict) -> tuple[Bound, ...]:
+def _inferred_bounds(job: TrainingJob, fitted: Fitted, answers: Matrix) -> tuple[Bound, ...]:
     declared, used = job.recipe.serving.bounds, fitted.bounds
-    answers = predict(sample(job.dataset.train, _BOUND_ROWS).features)[0]
     ends = {"lowest": (used.minimum, declared.minimum), "highest": (used.maximum, declared.maximum)}
     return tuple(
         Bound(side=side, value=value, reached=bool((answers == value).any()))
@@ -130,8 +190,8 @@ def _inferred_bounds(job: TrainingJob, fitted: Fitted, predict: Predict) -> tupl
     )
 
 
-def _cautions(job: TrainingJob, fitted: Fitted, evaluation: Evaluation) -> tuple[str, ...]:
-    found = [*job.dataset.cautions, *[_HURRIED] * fitted.fit.hurried]
+def _cautions(job: TrainingJob, hurried: bool, evaluation: Evaluation) -> tuple[str, ...]:
+    found = [*job.dataset.cautions, *[_HURRIED] * hurried]
     if evaluation.verdict.outcome in ("loses", "useless"):
         found.append(evaluation.verdict.sentence)
         if job.recipe.preset == "fast":
@@ -146,7 +206,8 @@ def _provenance(job: TrainingJob, fitted: Fitted, seconds: float) -> dict[str, A
     return {
         "table": table and Path(table).name,
         "rows": dataset.rows_read,
-        "training_rows": len(dataset.train),
+        "training_rows": len((dataset.whole or dataset).train),
+        "refitted": dataset.whole is not None,
         "test_rows": len(dataset.test),
         "split": dataset.split,
         "seed": job.recipe.seed,

@@ -21,6 +21,8 @@ class Trained:
     metrics: dict[str, Any]
     verdict: str  # how it compares with the best baseline
     cautions: tuple[str, ...]  # what to know before trusting the scores
+    # The published model was then fitted on the test rows too. The scores are of the one before.
+    refitted: bool
     bounds: tuple[Bound, ...]  # on the answers, as inferred from the target
     useless: bool  # no better than the mean, so it does not go live by itself
     live: bool

@@ -79,7 +79,7 @@ def _values(table: Table, feature: Feature, name: str) -> Cells:
         return np.array(column.values, dtype=object).take(column.codes)
     assert read is not None
     table.refuse_damage({name: read})
-    if not feature.numeric:  # times, which are by now in UTC if that matters
+    if np.asarray(column).dtype.kind == "M":  # times, which are by now in UTC if that matters
         moments, zone = np.asarray(column).tolist(), "Z" * feature.may_assume
         return np.array([moment and moment.isoformat() + zone for moment in moments], dtype=object)
     return np.where(np.isnan(read.array), None, read.array)  # type: ignore[call-overload,no-any-return]

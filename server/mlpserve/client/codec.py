@@ -4,13 +4,14 @@ The rows pass through the model's own validator here, so every form that a local
 read in the same way, a fault is found before anything is sent, and other columns never leave.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mlpserve.features.encoded import UNSEEN, Matrix
-from mlpserve.features.kinds import Category
+from mlpserve.features.kinds import Category, Feature
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import Validator
 from mlpserve.protocol.tensors import MATRIX, Tensor, pack_text
@@ -21,34 +22,25 @@ _ENVELOPE_BYTES = 512  # of a request around its inputs, at most
 _TENSOR_BYTES = 112  # of an input around its name and values, at most
 _UNSEEN_CHARACTERS = 200  # more than a warning shows
 
-_Pack = Callable[[Matrix], bytes]
+_NOT_READING = {"nullable", "optional", "seen", "minimum", "maximum", "parts", "weights", "effects"}
+_NOT_READING |= {"day_effects", "latest"}
 
 
 class Codec:
     """Stateless once built, so any thread may call it."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.validator = schema, Validator(schema)
+        self.as_sent = [at for at, one in enumerate(schema.features) if one.travels_as_sent]
+        self.schema, self.validator = schema, Validator(schema, keep_sent=bool(self.as_sent))
         # Schemas that agree on this make the same tensors of any rows that they both accept.
-        self.reading = [
-            feature.model_dump(
-                exclude={"nullable", "optional", "seen", "minimum", "maximum", "parts"}
-            )
-            for feature in schema.features
-        ]
+        self.reading = [feature.model_dump(exclude=_NOT_READING) for feature in schema.features]
         self.texts: dict[int, _Levels | _Times] = {
             column: _Levels(feature) if isinstance(feature, Category) else _Times()
             for column, feature in enumerate(schema.features)
-            if not feature.numeric
+            if not (feature.numeric or feature.travels_as_sent)
         }
-        self.packs: list[tuple[str, str, _Pack]] = [
-            (feature.name, "FP64", _pack_numbers)
-            if feature.numeric
-            else (feature.name, "BYTES", self.texts[at].pack)
-            for at, feature in enumerate(schema.features)
-        ]
         self.row_bytes = sum(texts.widest for texts in self.texts.values())
-        self.row_bytes += 8 * (len(self.packs) - len(self.texts))
+        self.row_bytes += 8 * sum(feature.numeric for feature in schema.features)
         # JSON may spell a character in 6 bytes.
         names = sum(_TENSOR_BYTES + 6 * len(name) for name in schema.names)
         self.head_bytes = _ENVELOPE_BYTES + names
@@ -66,24 +58,34 @@ class Encoded:
             packed = codec.texts[column].pack_as_sent(value)
             self._doubtful.setdefault(column, {})[row] = packed
             self._head_bytes += len(packed)
+        sent = valid.sent or {}
+        self._as_sent = {at: _packed(schema.features[at], sent[at]) for at in codec.as_sent}
+        self._row_bytes = codec.row_bytes
+        self._row_bytes += sum(max(map(len, texts)) for texts in self._as_sent.values())
         # Named rows travel by name, so that no change of order on the server can mix them up.
         self._whole = schema.numeric and MATRIX not in schema.names and _positional(rows)
 
     def rows_within(self, size: int) -> int:
-        return max((size - self._head_bytes) // self._codec.row_bytes, 1)
+        return max((size - self._head_bytes) // self._row_bytes, 1)
 
     def inputs(self, start: int, stop: int) -> list[Tensor]:
         piece, shape = self._matrix[start:stop], (stop - start, 1)
         if self._whole:
             return [Tensor(MATRIX, "FP64", (len(piece), piece.shape[1]), _pack_numbers(piece))]
-        inputs = [
-            Tensor(name, datatype, shape, pack(column))
-            for (name, datatype, pack), column in zip(self._codec.packs, piece.T, strict=True)
+        return [
+            Tensor(one.name, "FP64" if one.numeric else "BYTES", shape, self._pack(at, start, stop))
+            for at, one in enumerate(self._codec.schema.features)
         ]
-        for column, sent in self._doubtful.items():
-            if own := {row - start: text for row, text in sent.items() if start <= row < stop}:
-                inputs[column].data = self._codec.texts[column].pack(piece[:, column], own)
-        return inputs
+
+    def _pack(self, column: int, start: int, stop: int) -> bytes:
+        values = self._matrix[start:stop, column]
+        if column in self._as_sent:
+            return b"".join(self._as_sent[column][start:stop])
+        if column not in self._codec.texts:
+            return _pack_numbers(values)
+        sent = self._doubtful.get(column, {}).items()
+        own = {row - start: text for row, text in sent if start <= row < stop}
+        return self._codec.texts[column].pack(values, own)
 
 
 class _Levels:
@@ -107,7 +109,7 @@ class _Levels:
         return b"".join(items)
 
     def pack_as_sent(self, value: object) -> bytes:
-        text = str(value).encode(errors="backslashreplace").decode()
+        text = _encodable(str(value))
         if len(text) > _UNSEEN_CHARACTERS:
             text = text[:_UNSEEN_CHARACTERS] + self._stranger
         return pack_text([text])
@@ -129,6 +131,19 @@ class _Times:
 
     def pack_as_sent(self, value: object) -> bytes:
         return pack_text([str(value)])
+
+
+def _packed(feature: Feature, values: Sequence[object]) -> list[bytes]:
+    @lru_cache(maxsize=None, typed=True)
+    def pack(value: object) -> bytes:
+        blank = value is None or not str(value).strip()  # which is null
+        return pack_text(["" if blank else _encodable(feature.as_text(value))])
+
+    return [*map(pack, values)]
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _pack_numbers(values: Matrix) -> bytes:

@@ -10,7 +10,7 @@ const SLIDER_STEPS = 250;
 export function field(feature, index, initial) {
   const id = `feature-${index}`;
   const takesNull = feature.nullable || feature.optional;
-  const { control, slider, hint, read } = KINDS[feature.kind](feature, initial, takesNull);
+  const { control, beside, hint, read } = KINDS[feature.kind](feature, initial, takesNull);
   const note = el("p", { id: `${id}-note` });
   const hints = [hint, takesNull && "may be empty"].filter(Boolean).join(", ");
   control.id = id;
@@ -20,7 +20,7 @@ export function field(feature, index, initial) {
     {},
     el("label", { for: id }, feature.name),
     el("small", { id: `${id}-hint` }, hints),
-    el("div.controls", {}, control, slider),
+    el("div.controls", {}, control, beside),
     note,
   );
 
@@ -45,7 +45,7 @@ function number({ seen }, initial) {
   if (!seen) return { control, read };
   const spread = seen[1] - seen[0];
   const hint = seen.map((end) => figure(end, { spread })).join(" to ");
-  return { control, read, hint, slider: spread > 0 && sliderFor(control, seen) };
+  return { control, read, hint, beside: spread > 0 && sliderFor(control, seen) };
 }
 
 /** For pointers only: a keyboard has the text field. */
@@ -66,7 +66,8 @@ function sliderFor(control, [low, high]) {
   return slider;
 }
 
-function category({ levels }, initial, takesNull) {
+function category({ name, levels, effects }, initial, takesNull) {
+  if (effects?.length) return openCategory(name, levels, initial);
   const choices = takesNull ? [...levels, null] : levels;
   const options = choices.map((level) => el("option", {}, level ?? "(missing)"));
   const control = el("select", {}, options);
@@ -74,9 +75,31 @@ function category({ levels }, initial, takesNull) {
   return { control, read: () => choices[control.selectedIndex] };
 }
 
-function time({ utc }, initial) {
-  const control = el("input", { type: "datetime-local", value: initial });
-  return { control, hint: utc ? "UTC" : "clock time", read: () => control.value || null };
+/** One of many levels. The commonest are suggested, and any other may be typed. */
+function openCategory(name, levels, initial) {
+  const id = `levels-${encodeURIComponent(name)}`;
+  const options = levels.map((value) => el("option", { value }));
+  const typed = typedIn("any value")({}, initial);
+  typed.control.setAttribute("list", id);
+  return { ...typed, beside: el("datalist", { id }, options) };
 }
 
-const KINDS = { number, category, time };
+function time({ utc }, initial) {
+  const control = el("input", { type: "datetime-local", value: initial?.replace(/Z$/, "") });
+  const read = () => (control.value ? control.value + (utc ? "Z" : "") : null);
+  return { control, hint: utc ? "UTC" : "clock time", read };
+}
+
+const typedIn = (hint) => (_, initial) => {
+  const control = el("input", { value: initial, autocomplete: "off" });
+  return { control, hint, read: () => control.value.trim() || null };
+};
+
+const KINDS = {
+  number,
+  category,
+  time,
+  text: typedIn("any text"),
+  clock: typedIn("such as 22:20"),
+  duration: typedIn("seconds, or such as 2h 50m"),
+};

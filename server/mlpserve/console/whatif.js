@@ -83,19 +83,37 @@ function category({ levels }, value) {
 }
 
 /** Onward from the form's time, through the shortest cycle that the model knows. */
-function time({ name, parts }, value) {
+function time({ name, parts, utc }, value) {
   const hourly = parts.includes("hour");
   const yearly = parts.includes("month") || parts.includes("day_of_year");
   const span = hourly ? (parts.includes("weekday") ? 168 : 24) : yearly ? 365 : 7;
   // Read and written as UTC, so that the browser's own zone shifts nothing.
-  const start = value ? Date.parse(`${value}Z`) : Math.floor(Date.now() / HOUR_MS) * HOUR_MS;
-  const clock = (at) => new Date(start + at * HOUR_MS * (hourly ? 1 : 24)).toISOString();
+  const start = value ? Date.parse(value.replace(/Z?$/, "Z")) : Math.floor(Date.now() / HOUR_MS) * HOUR_MS;
+  const moment = (at) => new Date(start + at * HOUR_MS * (hourly ? 1 : 24)).toISOString();
   const x = steps(span + 1, (at) => at);
-  const values = x.map((at) => clock(at).slice(0, 19));
+  const values = x.map((at) => moment(at).slice(0, 19) + (utc ? "Z" : ""));
   const across = `${name}, ${hourly ? "hours" : "days"} after ${values[0].replace("T", " ")}`;
   return { chart: curve, values, x, across, here: value && 0 };
 }
 
+/** The form's text, and that text without each of its words in turn. */
+function text(_, value) {
+  const words = value?.split(/\s+/) ?? [];
+  const shorter = words.slice(0, LEVELS).map((_, at) => words.toSpliced(at, 1).join(" "));
+  const values = [...new Set([value ?? "", ...shorter.filter(Boolean)])];
+  return { chart: ranges, values, here: value, unlisted: 0 };
+}
+
+function clock({ name }) {
+  const x = steps(96, (at) => at / 4);
+  const values = x.map((hours) => new Date(hours * HOUR_MS).toISOString().slice(11, 16));
+  return { chart: curve, values, x, across: `${name}, hour of the day`, here: null };
+}
+
+function duration({ name, seen }) {
+  return { ...number({ name, seen }, null), across: `${name}, seconds` };
+}
+
 const steps = (length, value) => Array.from({ length }, (_, at) => value(at));
 
-const SWEEPS = { number, category, time };
+const SWEEPS = { number, category, time, text, clock, duration };

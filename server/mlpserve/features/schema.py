@@ -64,6 +64,12 @@ class Schema(Frozen):
         return all(feature.numeric for feature in self.features)
 
     @cached_property
+    def outline(self) -> "Schema":
+        """As the API shows it: enough to check and make up rows, though not to encode them."""
+        features = tuple(feature.outline for feature in self.features)
+        return Schema(**self.model_dump(exclude={"features"}), features=features)
+
+    @cached_property
     def graph_columns(self) -> tuple[tuple[Feature, str | None], ...]:
         """What each column of the graph's input holds."""
         features = (*self.features, *([self.time_columns.time] if self.time_columns else ()))

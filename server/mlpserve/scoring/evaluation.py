@@ -18,6 +18,7 @@ from mlpserve.scoring.scores import scores
 from mlpserve.tables import ReadOptions
 from mlpserve.tables.detect.totals import OUTER_ROWS, outer_sum
 from mlpserve.tables.source import Piece
+from mlpserve.tables.table import Table
 
 _WILD = 30  # times the error that three rows in four stay within
 _CHANCE_ROWS = 50  # among more, no real row is the sum of all the others
@@ -46,6 +47,7 @@ class _Compared(NamedTuple):
     tally: ScoringSummary
     places: dict[int, str]  # of the worst row and those at either end, for messages
     numbers: NDArray[np.int64]  # each row's number in its file
+    weights: Matrix
 
 
 def evaluate(
@@ -56,6 +58,7 @@ def evaluate(
     progress: pipeline.Progress = lambda share, rows: None,
     keep_going: bool = False,
     keep_rows: bool = False,
+    weight: str | None = None,
 ) -> Evaluation:
     """Rows with no target are left out and counted, and with `keep_going` so are bad ones."""
     target = target or predictor.schema.target
@@ -63,13 +66,13 @@ def evaluate(
         raise InvalidInput("the model does not know its target's name; give it with --target")
     inputs = Inputs.of(predictor.bundle, options)
     sources, notes = inputs.open(source)
-    compare = partial(_compare, inputs, predictor, target, keep_going)
+    compare = partial(_compare, inputs, predictor, target, weight, keep_going)
     total, parts, places = ScoringSummary(notes=notes), [], dict[int, str]()
-    kept: list[ScoredRows] = []
-    for piece, share in pipeline.Pieces(sources, inputs).results(compare, also=[target]):
+    kept, also = list[ScoredRows](), [target, *filter(None, [weight])]
+    for piece, share in pipeline.Pieces(sources, inputs).results(compare, also=also):
         actual, (guess, *ends) = piece.actual, piece.values
         within = (ends[0] <= actual) & (actual <= ends[1]) if ends else np.zeros(len(actual))
-        parts.append(np.stack([actual, guess, within]))
+        parts.append(np.stack([actual, guess, within, piece.weights]))
         if keep_rows:
             kept.append(ScoredRows((len(kept) << 40) + piece.numbers, actual, piece.values))
         places |= {total.rows + row: place for row, place in piece.places.items()}
@@ -78,7 +81,7 @@ def evaluate(
     if not total.rows:
         cause = f": {total.warnings[0]}" if total.failed else ""
         raise InvalidInput(f"{source} has no usable rows with a value of {quote(target)}{cause}")
-    actual, predicted, within = np.hstack(parts)
+    actual, predicted, within, weights = columns = np.hstack(parts)
     rows = ScoredRows(*map(np.hstack, zip(*kept, strict=True))) if keep_rows else None
     squares = np.square(actual - predicted)
     wild = squares > _WILD**2 * np.quantile(squares, 0.75)
@@ -91,15 +94,17 @@ def evaluate(
         if not keep_going:
             raise InvalidInput(f"{fault}{KEEP_GOING}")
         total.add(ScoringSummary(rows=-1, failed=1, remarks={"could not be scored": (1, fault)}))
-        actual, predicted, within = np.delete([actual, predicted, within], row, axis=1)
+        actual, predicted, within, weights = np.delete(columns, row, axis=1)
         rows = rows and ScoredRows._make(np.delete(part, row, axis=-1) for part in rows)
     elif squares[wild].sum() > squares.sum() / 2:
         total.notes.append(
             f"Most of the squared error comes from {counted(int(wild.sum()), 'row')}. Check for "
             f"missing markers and totals; the worst is {places[int(squares.argmax())]}."
         )
+    if not weights.any():
+        raise InvalidInput(f"every weight in {quote(weight)} is 0")
     coverage = float(within.mean()) if predictor.bundle.manifest.intervals else None
-    return Evaluation(target, scores(actual, predicted), coverage, total, rows)
+    return Evaluation(target, scores(actual, predicted, weights), coverage, total, rows)
 
 
 def _is_totals(row: int, actual: Matrix, predicted: Matrix) -> bool:
@@ -109,7 +114,12 @@ def _is_totals(row: int, actual: Matrix, predicted: Matrix) -> bool:
 
 
 def _compare(
-    inputs: Inputs, predictor: Predictor, target: str, keep_going: bool, piece: Piece
+    inputs: Inputs,
+    predictor: Predictor,
+    target: str,
+    weight: str | None,
+    keep_going: bool,
+    piece: Piece,
 ) -> _Compared:
     table, tally = inputs.named(piece.read()), ScoringSummary()
     if not keep_going:
@@ -134,4 +144,12 @@ def _compare(
     worst = [int(np.abs(truth - values[0]).argmax())] if len(rows) else []
     ends = [*range(len(rows))[:OUTER_ROWS], *range(len(rows))[-OUTER_ROWS:]]
     places = {at: table.show(name, rows[at]) for at in worst + ends}
-    return _Compared(truth, values, tally, places, table.places[rows])
+    weights = _weights(table, table.require(weight), rows) if weight else np.ones(len(rows))
+    return _Compared(truth, values, tally, places, table.places[rows], weights)
+
+
+def _weights(table: Table, name: str, rows: NDArray[np.int64]) -> Matrix:
+    weights = table.read_numbers(name).array[rows]
+    if len(bad := rows[~(weights >= 0)]):
+        raise InvalidInput(f"{table.show(name, bad[0])} is no weight, which is a number from 0 up")
+    return weights

@@ -1,6 +1,7 @@
 """The regression scores, computed in one way for training, baselines and `evaluate`."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,9 @@ LABELS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "mse": "MSE", "huber": "Hub
 HUBER_DELTA = 1.0  # in the target's units, as Keras has it
 
 
-def scores(actual: ArrayLike, predicted: ArrayLike) -> dict[str, float | None]:
+def scores(
+    actual: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None
+) -> dict[str, float | None]:
     """MSE, RMSE, MAE, Huber and R². A score is None where it is undefined or not finite."""
     truth = np.asarray(actual, dtype=np.float64).ravel()
     guess = np.asarray(predicted, dtype=np.float64).ravel()
@@ -17,17 +20,18 @@ def scores(actual: ArrayLike, predicted: ArrayLike) -> dict[str, float | None]:
         raise ValueError(f"{len(guess):,} predictions for {len(truth):,} rows")
     if not len(truth):
         return dict.fromkeys(("mse", "rmse", "mae", "huber", "r2"))
+    mean = partial(np.average, weights=weights)
     with np.errstate(over="ignore", invalid="ignore"):
         error = np.abs(guess - truth)
-        mse = float(np.mean(error**2))
+        mse = float(mean(error**2))
         inner = np.minimum(error, HUBER_DELTA)
         # A constant's variance can come out as rounding noise rather than as 0.
-        variance = float(truth.var()) if np.ptp(truth) else 0.0
+        variance = float(mean((truth - mean(truth)) ** 2)) if np.ptp(truth) else 0.0
         found = {
             "mse": mse,
             "rmse": math.sqrt(mse),
-            "mae": float(error.mean()),
-            "huber": float(np.mean(inner * (error - inner / 2))),
+            "mae": float(mean(error)),
+            "huber": float(mean(inner * (error - inner / 2))),
             "r2": 1 - mse / variance if variance else math.nan,
         }
     return {name: value if math.isfinite(value) else None for name, value in found.items()}

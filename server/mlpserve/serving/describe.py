@@ -162,7 +162,7 @@ def interface(served: Served) -> Json:
     schema = served.validator.schema
     return {
         "version": served.version,
-        "schema": schema.model_dump(mode="json"),
+        "schema": schema.outline.model_dump(mode="json"),
         "outputs": served.outputs,
         "example": example_rows(schema, 1)[0],
     }

@@ -77,7 +77,7 @@ def cycle(*cells):
 def test_roles(name, cells, role):
     dataset = prepared({name: cells})
     assert {d.column: d.role for d in dataset.decisions}[name] == role
-    assert (name in dataset.schema.names) == (role in ("number", "category"))
+    assert (name in dataset.schema.names) == (role != "ignored")
     assert (name in dataset.schema.unused) != (name in dataset.schema.names)
 
 
@@ -179,7 +179,7 @@ def test_encoding_is_the_validators():
     np.testing.assert_array_equal(
         dataset.train.features, Validator(dataset.schema).rows(rows).matrix
     )
-    assert dataset.schema.features[3].parts == ("hour", "weekday", "day_of_year")
+    assert dataset.schema.features[3].parts == ("hour", "weekday", "day_of_year", "trend")
 
 
 def test_a_date_alone_gives_its_calendar():
@@ -257,14 +257,6 @@ def test_a_formula_in_every_column_is_no_leak():
 def test_refusals(arguments, message):
     with pytest.raises(InvalidInput, match=message):
         prepared(**arguments)
-
-
-def test_too_many_categories():
-    frame = pl.DataFrame({"town": [f"t{row % 1001}" for row in range(5000)], "y": range(5000)})
-    with pytest.raises(
-        InvalidInput, match=r"1,001 categories, and the limit is 1,000.*--drop town"
-    ):
-        prepare(frame, DataRecipe(target="y"), 0)
 
 
 @pytest.mark.parametrize(

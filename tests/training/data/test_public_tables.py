@@ -47,7 +47,7 @@ def test_wind_scada(prepared):
     dataset = prepared(*arguments, damaged="missing")
     assert (dataset.split, dataset.schema.unused, dataset.rows_read) == (
         "ordered",
-        ("Date/Time",),
+        (),
         50_530,
     )
     # The file is in time order, so dates read day-first leave its rows as they are.
@@ -58,7 +58,10 @@ def test_bike_hour(prepared):
     with pytest.raises(InvalidInput, match='"casual" and "registered" reproduce the target'):
         prepared("field/bike_hour.csv", "cnt")
     dataset = prepared("field/bike_hour.csv", "cnt", drop=["casual", "registered"])
-    assert (ignored(dataset), dataset.split) == (["instant", "casual", "registered"], "ordered")
+    assert (ignored(dataset), dataset.split) == (
+        ["instant", "yr", "casual", "registered"],
+        "ordered",
+    )
 
 
 def test_ames(prepared):

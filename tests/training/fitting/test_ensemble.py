@@ -15,12 +15,14 @@ from mlpserve.cli import build
 from mlpserve.features.kinds import Category, Number
 from mlpserve.inference.predictor import Predictor
 from mlpserve_training.backend import keras, tf
+from mlpserve_training.data.split import cross_folds
 from mlpserve_training.demo import write_wind_table
 from mlpserve_training.fitting import ensemble
 from mlpserve_training.fitting.intervals import Calibration
 from mlpserve_training.job import TrainingJob
 from mlpserve_training.networks.embedding import Curves, category_shapes, number_shapes
 from mlpserve_training.networks.members import Members, Signals
+from mlpserve_training.networks.outputs import inferred_bounds
 from mlpserve_training.networks.sizing import size
 from mlpserve_training.pipeline import fit_model
 from mlpserve_training.recipe.sections import Limits, Recipe
@@ -239,12 +241,13 @@ def test_a_time_limit_that_has_passed_still_gives_a_model():
 def test_folds_keep_stretches_of_time_and_groups_whole(split):
     dataset = dataset_of(np.zeros((100, 1)), np.zeros(100), test=0, split=split)
     dataset.train.groups[:] //= 3
-    pairs = ensemble._folds(dataset, 5, 0)
+    pairs = cross_folds(dataset.train.groups, split, 5, 0)
     assert sorted(np.concatenate([held for _, held in pairs])) == [*range(100)]
     for rows, held in pairs:
         assert len(rows) + len(held) == 100
         assert not {*dataset.train.groups[rows]} & {*dataset.train.groups[held]}
-        assert (np.ptp(held) == len(held) - 1) == (split == "ordered")
+        # In time order, a fold holds back a stretch from each part of the table.
+        assert (np.bincount(held // 34, minlength=3) > 0).all() or split != "ordered"
 
 
 def test_the_blend_is_the_best_style_or_pair():
@@ -267,7 +270,7 @@ def test_the_blend_is_the_best_style_or_pair():
     ],
 )
 def test_outputs_are_bounded_by_what_the_target_shows(target, declared, expected):
-    bounds = ensemble._bounds(target, Limits(**declared))
+    bounds = inferred_bounds(target, Limits(**declared))
     assert (bounds.minimum, bounds.maximum) == expected
 
 

@@ -75,8 +75,8 @@ def test_serving_is_checked_against_the_features(frame, serving, message):
     assert message in str(caught.value)
 
 
-def test_a_log_target_must_be_positive(frame):
-    with pytest.raises(InvalidInput, match="log_target needs a target above 0"):
+def test_a_log_target_must_not_be_negative(frame):
+    with pytest.raises(InvalidInput, match="log_target needs a target that is not negative"):
         plan(frame, {"preprocessing": {"log_target": True}}, target="y")
 
 
@@ -131,10 +131,10 @@ def retrain(frame, tmp_path):
 def test_options_override_a_stored_recipes_columns(retrain):
     assert retrain({"split": "random"}, calendar={"day": ()}).schema.names[2] == "day"
     assert retrain({"drop": ["day"]}, calendar={"day": ()}).schema.names[2] == "day"
-    assert retrain({}, target="x").schema.names == ("site", "y", "z")
+    assert retrain({}, target="x").schema.names == ("site", "y", "day", "z")
     assert retrain({}, features=["z"]).schema.names == ("z",)
-    assert not retrain({"missing": [-2.5]}, not_missing=[-2.5]).schema.features[2].nullable
-    assert retrain({}, without=["id"]).schema.names == ("x", "site", "z")
+    assert not retrain({"missing": [-2.5]}, not_missing=[-2.5]).schema.features[3].nullable
+    assert retrain({}, without=["id"]).schema.names == ("x", "site", "day", "z")
     with pytest.raises(InvalidInput, match='no column "idd"'):
         retrain({}, drop=["idd"])
 
@@ -143,7 +143,7 @@ def test_options_override_a_stored_recipes_split(retrain):
     assert retrain({"split": "random"}, split="ordered").recipe.time == "day"
     assert retrain({"split": "random"}, time="day").split == "ordered"
     grouped = retrain({"split": "random"}, group="site")
-    assert (grouped.split, grouped.schema.names) == ("grouped", ("x", "z"))
+    assert (grouped.split, grouped.schema.names) == ("grouped", ("x", "day", "z"))
     assert retrain({"group": "site"}, split="random").split == "random"
     assert retrain({}, drop=["day"]).split == "random"
 

@@ -135,7 +135,7 @@ def test_the_served_wind_model_answers_0_in_a_calm_and_in_a_storm(tmp_path):
     recipe["fitting"]["epochs"] = 20
     frame = pl.DataFrame({"speed": np.linspace(0, 30, 100), "power": 50 + NOISE})
     del recipe["data"]["table"]
-    mlpserve.train(frame, recipe=recipe, models=tmp_path)
+    mlpserve.train(frame, recipe=recipe, models=tmp_path, promote=True)
     with Server(tmp_path) as server, mlpserve.Client(server.rest) as client:
         answers = client.predict("wind", [{"speed": speed} for speed in (0, 26, 0.01, 24.4)])
     assert [answer != 0 for answer in answers] == [False, False, True, True]

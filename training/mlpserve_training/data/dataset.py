@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from mlpserve.features.calendar import PERIODS
 from mlpserve.features.encoded import Matrix
 from mlpserve.features.kinds import Category
+from mlpserve.features.kinds.category import EMBEDDED_LEVELS
 from mlpserve.features.schema import Schema
 from mlpserve_training.recipe.data_section import DataRecipe, SplitKind
 
-Role = Literal["target", "number", "category", "time", "ignored"]
+Role = Literal[
+    "target", "weight", "number", "category", "text", "time", "clock", "duration", "ignored"
+]
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,25 @@ class Part:
     features: Matrix  # encoded, [rows, features]
     target: Matrix  # [rows]
     groups: NDArray[np.int64]  # [rows]; rows that share a number never straddle a split
+    weights: Matrix | None = None  # [rows], with a mean of 1 among the training rows
+    # For training rows, by column of the graph's input: target statistics fitted without the row.
+    out_of_fold: dict[int, Matrix] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.target)
 
     def take(self, rows: NDArray[np.int64]) -> "Part":
-        return Part(self.features[rows], self.target[rows], self.groups[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        statistics = {column: values[rows] for column, values in self.out_of_fold.items()}
+        return Part(self.features[rows], self.target[rows], self.groups[rows], weights, statistics)
+
+    def inputs(self, schema: Schema) -> Matrix:
+        """The graph's input, as a model must be fitted on it."""
+        inputs = schema.graph_input(self.features)
+        inputs = inputs.copy() if self.out_of_fold else inputs
+        for column, values in self.out_of_fold.items():
+            inputs[:, column] = np.where(np.isnan(inputs[:, column]), np.nan, values)
+        return inputs
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,9 @@ class Dataset:
     cautions: tuple[str, ...]  # what the user must see first, such as a likely leak
     recipe: DataRecipe = field(default_factory=DataRecipe)  # with every decision written in
     separate_test: bool = False  # the test rows came from their own table
+    time: str | None = None  # the feature or the `TimeColumns` that orders the rows, if one does
+    in_sequence: bool = True  # an ordered table's file was sorted by its time, and is no sample
+    whole: "Dataset | None" = None  # every row as training rows, if the model is to be refitted
 
 
 class GraphColumns:
@@ -64,10 +83,23 @@ class GraphColumns:
         self.periods = {
             index: PERIODS[part] if part else dataset.angles[feature.name]
             for index, (feature, part) in enumerate(columns)
-            if part or feature.name in dataset.angles
+            if part in PERIODS or (not part and feature.name in dataset.angles)
         }
         self.levels = {
-            i: len(f.levels) for i, (f, _) in enumerate(columns) if isinstance(f, Category)
+            index: min(len(feature.levels), EMBEDDED_LEVELS)
+            if feature.effects
+            else len(feature.levels)
+            for index, (feature, part) in enumerate(columns)
+            if isinstance(feature, Category) and not part
         }
+        timed = {part: at for at, (f, part) in enumerate(columns) if f.name == dataset.time}
+        # The column that rises with the table's time, and those that go round with its years.
+        self.trend = timed.get("trend", timed.get(None))
+        self.season = [timed[part] for part in ("month", "day_of_year", "holiday") if part in timed]
+        # Where a time is spread over columns, its trend takes the place of the year.
+        spread = dataset.schema.time_columns
+        year = spread and spread.columns["year"]
+        self.replaced = [at for at, (feature, _) in enumerate(columns) if feature.name == year]
+        self.calendar = [at for at, (_, part) in enumerate(columns) if part in PERIODS]
         self.categories = [*self.levels]
         self.numbers = sorted({*range(self.count)} - {*self.periods, *self.categories})

@@ -9,7 +9,8 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.column_names import fold
 from mlpserve.features.kinds import Time
 from mlpserve.tables import Table
-from mlpserve_training.data.guessing import columns, kinds
+from mlpserve_training.data.column import Column, read
+from mlpserve_training.data.guessing import kinds
 from mlpserve_training.recipe.data_section import ORDERINGS, Condition, Filter, Value
 
 Mask = NDArray[np.bool_]
@@ -26,7 +27,7 @@ def passing(table: Table, filters: Sequence[Filter]) -> Mask:
 def _meets(table: Table, test: Condition) -> Mask:
     name = table.require(test.column)
     kind = kinds.holds(table, name).role
-    column = columns.read(table, name, "category" if kind == "ignored" else kind)
+    column = read(table, name, kind if kind in ("number", "time") else "category")
     assert column.values is not None
     table.refuse_damage({name: column.values})
     cells = column.array
@@ -53,7 +54,7 @@ def _meets(table: Table, test: Condition) -> Mask:
     return met
 
 
-def _encode(column: columns.Column, value: Value) -> list[float]:
+def _encode(column: Column, value: Value) -> list[float]:
     """The numbers that stand for `value` in the column's array."""
     if column.role == "time":
         assert column.values is not None

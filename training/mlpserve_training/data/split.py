@@ -14,6 +14,7 @@ Fold = tuple[Indices, Indices]  # the rows to fit on, and the rows held back
 
 # More rows than this would slow each epoch without changing which one is best.
 MAX_HELD_ROWS = 16_384
+_STRETCHES = 6  # of time, for each fold
 
 
 def holdout(part: Part, kind: SplitKind, share: float, seed: int, last: bool = False) -> Fold:
@@ -51,6 +52,29 @@ def folds(part: Part, kind: SplitKind, k: int, seed: int) -> list[Fold]:
     if kind == "ordered":
         return [(np.sort(order[: cuts[i]]), pieces[i]) for i in range(1, stretches)]
     return [(np.setdiff1d(order, piece, assume_unique=True), piece) for piece in pieces]
+
+
+def cross_folds(
+    groups: Indices, kind: SplitKind, count: int, seed: int, in_sequence: bool = True
+) -> list[Fold]:
+    """Up to `count` folds that hold each row back once, and fit on all of the others.
+
+    In time order a fold holds back several stretches, so that every fit sees recent rows.
+    Timed rows that were not `in_sequence` are a sample of their period, and are drawn at random.
+    """
+    rows = np.arange(len(groups))
+    groups, kind = (groups, kind) if in_sequence else (rows, "random")
+    part, distinct = (
+        Part(np.empty((len(rows), 0)), np.zeros(len(rows)), groups),
+        len(np.unique(groups)),
+    )
+    count = max(min(count, distinct), 2)
+    if kind != "ordered":
+        return folds(part, kind, count, seed)
+    forward = folds(part, kind, max(min(count * _STRETCHES, distinct), 2) - 1, seed)
+    stretches = [forward[0][0], *(held for _, held in forward)]
+    helds = [np.concatenate(stretches[fold::count]) for fold in range(count)]
+    return [(np.delete(rows, held), held) for held in helds]
 
 
 def divide(

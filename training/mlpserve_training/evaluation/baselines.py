@@ -49,25 +49,31 @@ def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> t
     limit = min(MAX_ROWS, MAX_CELLS // len(dataset.schema.graph_columns))
     suffix = f", on {limit:,} of the {len(train):,} rows" if len(train) > limit else ""
     train = sample(train, limit, seed)
-    inputs, asked = (dataset.schema.graph_input(part.features) for part in (train, held))
-    centre = train.target.mean()
+    inputs, asked = (part.inputs(dataset.schema) for part in (train, held))
+    centre, weights = np.average(train.target, weights=train.weights), train.weights
     target = train.target - centre
 
     def scored(name: str, method: str, predict: Function) -> Baseline:
         pieces = [predict(asked[at : at + _PIECE_ROWS]) for at in range(0, len(held), _PIECE_ROWS)]
-        return Baseline(name, method + suffix, scores(held.target, np.concatenate(pieces) + centre))
+        return Baseline(
+            name,
+            method + suffix,
+            scores(held.target, np.concatenate(pieces) + centre, held.weights),
+        )
 
     found = [scored("mean", "the training target's average", lambda rows: np.zeros(len(rows)))]
     design = _Design(dataset, inputs)
-    found.append(scored("linear", "least squares", _least_squares(design.linear, inputs, target)))
+    found.append(
+        scored("linear", "least squares", _least_squares(design.linear, inputs, target, weights))
+    )
     if degree := _best_degree(design, inputs, target, dataset.split == "ordered", seed):
-        predict = _least_squares(design.polynomial(degree), inputs, target)
+        predict = _least_squares(design.polynomial(degree), inputs, target, weights)
         found.append(scored("polynomial", f"least squares, degree {degree}", predict))
     # OpenMP's threads spin, and are many times slower than one thread on a busy machine.
     with threadpool_limits(1, user_api="openmp"):
         trees = HistGradientBoostingRegressor(
             categorical_features=design.is_category, random_state=seed
-        ).fit(design.for_trees(inputs), target)
+        ).fit(design.for_trees(inputs), target, weights)
         method = "scikit-learn's, with default settings"
         found.append(
             scored("gradient boosting", method, lambda rows: trees.predict(design.for_trees(rows)))
@@ -141,7 +147,9 @@ def _ranks(column: Matrix, levels: int) -> Matrix:
     return np.append(np.argsort(np.argsort(-counts, kind="stable")), np.inf)
 
 
-def _least_squares(expand: Function, inputs: Matrix, target: Matrix) -> Function:
+def _least_squares(
+    expand: Function, inputs: Matrix, target: Matrix, counts: Matrix | None = None
+) -> Function:
     """Solved from sums over pieces, so that the expanded matrix is never held whole."""
 
     def terms(rows: Matrix) -> Matrix:
@@ -151,8 +159,9 @@ def _least_squares(expand: Function, inputs: Matrix, target: Matrix) -> Function
     gram, moments = np.zeros((width, width)), np.zeros(width)
     for at in range(0, len(inputs), _PIECE_ROWS):
         piece = terms(inputs[at : at + _PIECE_ROWS])
-        gram += piece.T @ piece
-        moments += piece.T @ target[at : at + _PIECE_ROWS]
+        weighted = piece.T if counts is None else piece.T * counts[at : at + _PIECE_ROWS]
+        gram += weighted @ piece
+        moments += weighted @ target[at : at + _PIECE_ROWS]
     # A trace of ridge settles columns that repeat one another, as one-hot columns do.
     gram[np.diag_indices(width)] += 1e-10 * np.maximum(np.diag(gram), 1)
     weights = np.linalg.solve(gram, moments)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mlpserve.features.encoded import Matrix
 from mlpserve.scoring.scores import scores
-from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.data.dataset import Dataset, Part
 from mlpserve_training.evaluation import measures
 from mlpserve_training.evaluation.baselines import Baseline, fit_baselines, sample
 from mlpserve_training.evaluation.measures import Predict
@@ -41,25 +42,33 @@ def evaluate(dataset: Dataset, recipe: Recipe, fitted: Fitted, predict: Predict)
     train, test = dataset.train, dataset.test
     fit_rows, held_rows = fitted.folds[-1]
     seen = sample(train.take(fit_rows) if len(fitted.folds) == 1 else train, _SCORED_TRAINING_ROWS)
-    scored = {"train": scores(seen.target, predict(seen.features)[0])}
-    unseen = []  # actual values and predictions
+    scored = {"train": scores(seen.target, predict(seen.features)[0], seen.weights)}
+    unseen = []  # rows and their predictions
     if len(held_rows):
         guesses = fitted.held_predictions or [predict(train.features[held_rows])[0]]
-        actual = [train.target[held] for _, held in fitted.folds]
         # With no test rows, only the fold that the baselines are scored on.
         used = slice(None) if len(test) else slice(-1, None)
-        scored["validation"] = scores(np.concatenate(actual[used]), np.concatenate(guesses[used]))
-        unseen.append((np.concatenate(actual), np.concatenate(guesses)))
+        rows = train.take(np.concatenate([held for _, held in fitted.folds[used]]))
+        scored["validation"] = scores(rows.target, np.concatenate(guesses[used]), rows.weights)
+        every = train.take(np.concatenate([held for _, held in fitted.folds]))
+        unseen.append((every, np.concatenate(guesses)))
     aim, coverage = recipe.serving.coverage if recipe.intervals else None, None
     if len(test):
         answers = measures.Answers("test", test, predict(test.features))
-        scored["test"] = scores(answers.actual, answers.predicted)
-        unseen.append((answers.actual, answers.predicted))
+        scored["test"] = scores(answers.actual, answers.predicted, test.weights)
+        unseen.append((test, answers.predicted))
         coverage = measures.overall(answers) if aim else None
     else:
         train, test = train.take(fit_rows), train.take(held_rows)
     baselines = fit_baselines(dataset, train, test, recipe.seed)
     part = "test" if "test" in scored else "validation"
-    useful = bool(unseen) and beats_the_mean(unseen, float(train.target.mean()))
+    mean = float(np.average(train.target, weights=train.weights))
+    useful = bool(unseen) and beats_the_mean([_weighted(*pair, mean) for pair in unseen], 0)
     judged = verdict(scored.get(part, {}).get("rmse"), baselines, part, useful)
     return Evaluation(scored, baselines, judged, aim, coverage)
+
+
+def _weighted(rows: Part, predicted: Matrix, mean: float) -> tuple[Matrix, Matrix]:
+    """Actual values and predictions as gaps from the mean, scaled so that squares are weighted."""
+    root = 1 if rows.weights is None else np.sqrt(rows.weights)
+    return root * (rows.target - mean), root * (predicted - mean)

@@ -26,6 +26,7 @@ class Fitted:
     facts: dict[str, str] = field(default_factory=dict)
     members: int = 1
     bounds: Limits = field(default_factory=Limits)  # on the answers, declared or inferred
+    styles: tuple[str, ...] = ()  # that the default model's blend uses
 
     @property
     def curves(self) -> dict[str, list[float]]:

@@ -16,7 +16,7 @@ from mlpserve.features.encoded import Matrix
 from mlpserve.features.schema import Schema
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.fitting.loop import Loss
-from mlpserve_training.fitting.missing_values import ENOUGH_SHARE
+from mlpserve_training.fitting.rows import ENOUGH_SHARE
 from mlpserve_training.networks.dense import dense
 from mlpserve_training.networks.encoding import Floats, join
 
@@ -73,13 +73,18 @@ class Calibration:
         # Wider than float32's rounding of the prediction, so that the ends stay in order.
         least = 1e-6 * float(np.abs(target).max())
         for floor in np.multiply(_FLOORS, reach):
-            factor = _conformal(error / (facing + floor), coverage)
+            factor = conformal(error / (facing + floor), coverage)
             if scored and factor < 1:  # it would narrow rare rows that are rightly wide
                 break
             missed = np.maximum(error - factor * (facing + floor), 0).mean()
             score = factor * (reach + floor) + missed / (1 - coverage)
             scored.append((score, factor, float(factor * floor) + least))
         return cls(*min(scored)[1:])
+
+    def excess(self, outputs: Floats, target: Floats) -> Matrix:
+        """How far outside its interval each target lies; negative for one inside it."""
+        error, facing = _against(outputs, target)
+        return error - self.factor * facing - self.floor
 
 
 def calibrated(features: Any, parts: Any, schema: Schema, held: Held, coverage: float) -> Any:
@@ -111,9 +116,9 @@ def _widening(calibration: Calibration, schema: Schema, held: Held, coverage: fl
         chosen = slice(None, None, -(-len(lacking) // count))
         rows = held.inputs[chosen].copy()
         rows[:, own] = np.nan
-        error, facing = _against(held.rerun(chosen, rows), held.target[chosen])
-        beyond = error - calibration.factor * facing - calibration.floor - np.isnan(rows) @ widths
-        widths[own[0]] = max(_conformal(beyond, coverage), 0)
+        excess = calibration.excess(held.rerun(chosen, rows), held.target[chosen])
+        beyond = excess - np.isnan(rows) @ widths
+        widths[own[0]] = max(conformal(beyond, coverage), 0)
     return widths
 
 
@@ -128,7 +133,7 @@ def _against(outputs: Floats, target: Floats) -> tuple[Matrix, Matrix]:
     return np.abs(error), np.where(error < 0, below, above)
 
 
-def _conformal(needed: Matrix, coverage: float) -> float:
+def conformal(needed: Matrix, coverage: float) -> float:
     """What covers that share of new rows. With too few rows, the worst is all that is known."""
     rank = min(math.ceil((len(needed) + 1) * coverage), len(needed)) - 1
     return float(np.partition(needed, rank)[rank])

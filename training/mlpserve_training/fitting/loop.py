@@ -69,12 +69,13 @@ def fit(
     folds: Sequence[Fold],
     plan: FitSettings,
     progress: Progress | None = None,
+    row_weights: Matrix | None = None,
 ) -> Fit:
     """Train every member. There is one fold for all, who then share batches, or one for each."""
     random = np.random.default_rng(plan.seed)
     held_rows = [held[:: -(-len(held) // plan.most_held) or 1] for _, held in folds]
     validates = all(map(len, held_rows))
-    state = _State(stack, inputs, target, _padded(held_rows), plan)
+    state = _State(stack, inputs, target, _padded(held_rows), plan, row_weights)
     members = len(stack.weights[0].start)
     rates = np.broadcast_to(np.array(plan.rates, np.float32), members).copy()
     best, kept = np.full(members, np.inf), np.zeros(members, dtype=np.int64)
@@ -118,6 +119,11 @@ def fit(
     )
 
 
+def stage(progress: Progress | None, start: float, end: float) -> Progress | None:
+    """For a part of the work that runs from one share of the whole to another."""
+    return progress and (lambda share: progress(start + share * (end - start)))
+
+
 def _padded(groups: Sequence[Indices], size: int = 1) -> NDArray[np.int32]:
     """`[groups, at least size]`, with -1 for no row."""
     padded = np.full((len(groups), max(size, *map(len, groups))), -1, dtype=np.int32)
@@ -155,9 +161,11 @@ class _State:
         target: Floats,
         held: NDArray[np.int32],
         plan: FitSettings,
+        row_weights: Matrix | None,
     ) -> None:
         self._stack, self._plan = stack, plan
         self._data = tf.constant(inputs), tf.constant(target), tf.constant(held)
+        self._row_weights = None if row_weights is None else tf.Variable(np.float32(row_weights))
         self._weights = [tf.Variable(weight.start) for weight in stack.weights]
         self._slots = [
             [tf.Variable(np.zeros_like(weight.start)) for _ in range(plan.optimiser.slots)]
@@ -193,6 +201,8 @@ class _State:
             real, rows = rows >= 0, tf.maximum(rows, 0)
             outputs = self._stack.forward(weights, tf.gather(inputs, rows), seed)
             losses = tf.where(real, self._plan.loss(outputs, tf.gather(target, rows)), 0.0)
+            if self._row_weights is not None:
+                losses *= tf.gather(self._row_weights, rows)
             count = tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32), axis=1), 1.0)
             return tf.reduce_sum(losses, axis=1), count, outputs
 

@@ -29,7 +29,7 @@ class NetworkFitter:
         fitting, train = recipe.fitting, dataset.train
         share, last = fitting.validation_fraction, fitting.validation == "last"
         self.fold = holdout(train, dataset.split, share, recipe.seed, last)
-        self.features = dataset.schema.graph_input(train.features)
+        self.features = train.inputs(dataset.schema)
         self.encoder = Encoder(dataset, self.features[self.fold[0]], recipe.preprocessing.scaling)
         self.scale = TargetScale.of(train.target[self.fold[0]], recipe.preprocessing)
         self.inputs: Floats = np.asarray(self.encoder.narrow(self.features))
@@ -63,7 +63,9 @@ class NetworkFitter:
             keep_best=fitting.keep == "best",
             deadline=deadline,
         )
-        return stack, fit(stack, self.inputs, self.target, [self.fold], plan, progress)
+        return stack, fit(
+            stack, self.inputs, self.target, [self.fold], plan, progress, self.dataset.train.weights
+        )
 
 
 def train_network(

@@ -1,7 +1,7 @@
 """The default model's networks: stacked for training, then rebuilt as plain Keras layers."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -23,6 +23,7 @@ from mlpserve_training.networks.summary import LayerSummary
 
 ops = keras.ops
 
+_SAMPLE_ROWS = 2000
 _CURVE_DECAY = 0.05
 # A gate closes unless its gradient holds it open, which removes columns that are only noise.
 _GATE_RATE = 4.0
@@ -38,25 +39,54 @@ _KINK_SHIFT = 2  # times a unit's range; the curves go on for one range beyond t
 class Signals:
     """The graph's input as float32 columns: its own, angles' sines and cosines, and gap flags."""
 
-    def __init__(self, dataset: Dataset, features: Matrix) -> None:
+    def __init__(self, dataset: Dataset, features: Matrix, unused: Collection[int] = ()) -> None:
+        """`numbers` and `categories` leave out whatever is made from the `unused` columns."""
         self._encoder = Encoder(dataset, features, "robust")
         columns = self._encoder.columns
         self._angles = [*columns.periods]
         gaps = np.isnan(features).any(axis=0)
         self._gaps = [index for index in np.flatnonzero(gaps) if index not in columns.categories]
-        flags = columns.count + 2 * len(self._angles)
-        self.count = flags + len(self._gaps)
-        self.numbers = [*columns.numbers, *range(columns.count, flags)]
-        self.categories = [*columns.categories, *range(flags, self.count)]
+        self._sources = np.array([*range(columns.count), *self._angles * 2, *self._gaps])
+        flags, self.count = columns.count + 2 * len(self._angles), len(self._sources)
+        gone = self.made_from(unused)
+        # A calendar part's own curve can single out one hour or weekday, where a wave cannot.
+        numbers = [*columns.numbers, *columns.calendar, *range(columns.count, flags)]
+        self.numbers = [at for at in numbers if at not in gone]
+        self.categories = [
+            at for at in (*columns.categories, *range(flags, self.count)) if at not in gone
+        ]
+        self.width = len(self.numbers) + len(self.categories)
+        sample = features[:: -(-len(features) // _SAMPLE_ROWS)]
+        self.continuous = [at for at in columns.numbers if len(np.unique(sample[:, at])) > 2]
+        # Outside the table's times the networks see its first or last, and `beyond` says how far.
+        self._trend, self._ends = (
+            columns.trend,
+            np.array([[-1e30], [1e30]], np.float32).repeat(columns.count, 1),
+        )
+        if self._trend is not None:
+            ends = np.array([np.nanmin(features, axis=0), np.nanmax(features, axis=0)])
+            self._ends[:, self._trend] = np.asarray(self._encoder.narrow(ends))[:, self._trend]
+
+    def made_from(self, columns: Collection[int]) -> list[int]:
+        return np.flatnonzero(np.isin(self._sources, [*columns])).tolist()
 
     def __call__(self, features: Any) -> Any:
-        blocks = [self._encoder.narrow(features)]
+        narrowed = self._encoder.narrow(features)
+        if self._trend is not None:
+            narrowed = ops.maximum(ops.minimum(narrowed, self._ends[1]), self._ends[0])
+        blocks = [narrowed]
         if self._angles:
             turns = take(blocks[0], self._angles)
             blocks += [ops.sin(turns), ops.cos(turns)]
         if self._gaps:
             blocks.append(take(ops.cast(ops.isnan(features), "float32"), self._gaps))
         return join(blocks)
+
+    def beyond(self, features: Any) -> Any:
+        """`[rows, 1]`: how many of the table's spans each row lies after its end, up to one."""
+        first, last = map(float, self._ends[:, self._trend])
+        trend = take(self._encoder.narrow(features), [self._trend])
+        return ops.clip((trend - last) * (1 / (last - first or 1)), 0.0, 1.0)
 
 
 class Members:
@@ -87,7 +117,7 @@ class Members:
                 np.ones((len(styles), *curves.size[:2], 1), np.float32),
                 _GATE_RATE,
                 _CURVE_DECAY,
-                threshold=np.full_like(threshold, _GATE_THRESHOLD),
+                threshold=np.float32(_GATE_THRESHOLD) * (threshold > 0),
             ),
             Weight(
                 (~curves.waves * levels).astype(np.float32),

@@ -12,7 +12,7 @@ from mlpserve.prediction import OUTPUTS
 from mlpserve_training.backend import keras
 from mlpserve_training.networks.encoding import Floats, take
 from mlpserve_training.recipe.data_section import ORDERINGS, Condition
-from mlpserve_training.recipe.sections import Preprocessing, Serving
+from mlpserve_training.recipe.sections import Limits, Preprocessing, Serving
 
 ops = keras.ops
 
@@ -28,14 +28,17 @@ class TargetScale:
     centre: float
     spread: float
     highest: float
+    shift: float = 0  # added before the logarithm if there are zeros: the least value above them
 
     @classmethod
     def of(cls, target: Matrix, preprocessing: Preprocessing) -> Self:
         log = preprocessing.log_target
-        values = np.log(target) if log else target
+        shift = float(target[target > 0].min(initial=np.inf)) if log and not target.all() else 0
+        values = np.log(target + shift) if log else target
+        centre, spread = float(values.mean()), float(values.std()) or 1.0
         if preprocessing.target_scaling == "none":
-            return cls(log, 0.0, 1.0, float(values.max()))
-        return cls(log, float(values.mean()), float(values.std()) or 1.0, float(values.max()))
+            centre, spread = 0.0, 1.0
+        return cls(log, centre, spread, float(values.max()), shift)
 
     @property
     def name(self) -> str:
@@ -43,7 +46,7 @@ class TargetScale:
         return f"the {scaled}{'log of the ' if self.log else ''}target"
 
     def apply(self, target: Matrix) -> Floats:
-        values = np.log(target) if self.log else target
+        values = np.log(target + self.shift) if self.log else target
         return ((values - self.centre) / self.spread).astype(np.float32)
 
     def invert(self, scaled: Any) -> Any:
@@ -54,6 +57,8 @@ class TargetScale:
             values = ops.add(values, _exact(self.centre))
         if self.log:
             values = ops.exp(ops.minimum(values, _exact(self.highest + _LOG_MARGIN)))
+        if self.shift:
+            values = ops.maximum(ops.subtract(values, _exact(self.shift)), _exact(0))
         return values
 
 
@@ -106,3 +111,23 @@ def _tests(features: Any, schema: Schema, condition: Condition) -> list[Any]:
     if condition.missing is not None:
         tests.append(ops.isnan(column) if condition.missing else ops.equal(column, column))
     return tests
+
+
+def inferred_bounds(target: Matrix, declared: Limits) -> Limits:
+    """The declared bounds or, for an open end, the target's whole range beyond its last value.
+
+    An end at which rows pile up is a bound itself, and so is zero for an amount: a target that is
+    never negative and is skewed to the right.
+    """
+    values, counts = np.unique(target, return_counts=True)
+    low, high = values[0] - np.ptp(values), values[-1] + np.ptp(values)
+    if values[0] >= 0 and target.mean() > np.median(target) + 0.1 * target.std():
+        low = max(low, 0)
+    many = max(5, 0.01 * len(target))
+    if counts[0] >= max(many, 3 * counts[:2][-1]):
+        low = values[0]
+    if counts[-1] >= max(many, 3 * counts[-2:][0]):
+        high = values[-1]
+    low = float(low) if declared.minimum is None else declared.minimum
+    high = float(high) if declared.maximum is None else declared.maximum
+    return Limits(minimum=low, maximum=high) if low <= high else declared

@@ -65,6 +65,24 @@ def size(rows: int, columns: int, preset: Preset) -> Size:
     return Size(design, between if large else styles, 5, steps, batch, 40)
 
 
+def trial_size(rows: int, columns: int, preset: Preset) -> Size:
+    """For forward validation, which fits one quick network for each choice and origin."""
+    full, fast = size(rows, columns, preset), size(rows, columns, "fast")
+    return (
+        fast
+        if preset == "fast"
+        else replace(full, styles=fast.styles, steps=full.steps // 2, epochs=16)
+    )
+
+
+def student_size(rows: int, teacher: Size) -> Size:
+    """The student's labels hold no noise, so it needs next to no decay."""
+    design = replace(teacher.design, units=(teacher.design.units[0] * 3 // 2,) * 3)
+    return Size(
+        design, {"student": Style(0.012, 0.03, 2, 0.8, 0)}, 1, max(teacher.steps, 2200), 512, 4
+    )
+
+
 def _eased(style: Style, rows: int) -> Style:
     factor = min(_AMPLE / rows, 1) ** 0.35
     return replace(style, decay=style.decay * factor, threshold=style.threshold * factor)

@@ -11,6 +11,14 @@ from mlpserve.features.calendar import CalendarPart
 from mlpserve.tables.options import ReadOptions
 
 SplitKind = Literal["random", "ordered", "grouped"]
+# For each role, the key that lists the columns which have it.
+ROLE_LISTS: dict[Literal["number", "category", "text", "clock", "duration"], str] = {
+    "number": "numbers",
+    "category": "categories",
+    "text": "texts",
+    "clock": "clocks",
+    "duration": "durations",
+}
 Value = bool | float | str
 # A condition's keys that need an order. They apply to arrays and to tensors alike.
 ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
@@ -65,6 +73,10 @@ class DataRecipe(ReadOptions):
     drop: tuple[str, ...] = Field((), description="Columns to leave out.")
     numbers: tuple[str, ...] = Field((), description="Columns to use as numbers.")
     categories: tuple[str, ...] = Field((), description="Columns to use as categories.")
+    texts: tuple[str, ...] = Field((), description="Columns to learn from by their words.")
+    clocks: tuple[str, ...] = Field((), description="Columns of times of day, such as 22:20.")
+    durations: tuple[str, ...] = Field((), description="Columns of lengths of time.")
+    weight: str | None = Field(None, description="A column of weights for the loss and the scores.")
     time: str | None = Field(None, description="The column that puts the rows in time order.")
     calendar: dict[str, tuple[CalendarPart, ...]] = Field(
         {}, description="For a column of times, the calendar parts to use; [] chooses by its span."
@@ -73,7 +85,7 @@ class DataRecipe(ReadOptions):
         {}, description="For a column that wraps around, its period, such as 360."
     )
     units: dict[str, str] = Field(
-        {}, description="For cells such as `12 kg`, the unit; a cell in another is damaged."
+        {}, description="For cells such as `12 kg`, the unit that most must have."
     )
     filters: tuple[Filter, ...] = Field((), description="Rows to keep or drop, applied in turn.")
     not_missing: tuple[float, ...] = Field(

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from mlpserve.features.column_names import fold
-from mlpserve_training.recipe.data_section import DataRecipe
+from mlpserve_training.recipe.data_section import ROLE_LISTS, DataRecipe
 from mlpserve_training.recipe.toml_file import read_keys
 
 RecipeSource = str | PathLike[str] | Mapping[str, Any] | None
 
-_TOP_OPTIONS = ("name", "seed", "preset", "time_limit")
+_TOP_OPTIONS = ("name", "seed", "preset", "time_limit", "refit")
 _TEST_CHOICES = {"test_fraction", "test_table", "test_rows"}
-_USES = {"numbers", "categories", "calendar", "angles", "units"}
+_ROLES = {*ROLE_LISTS.values(), "calendar"}
+_USES = {*_ROLES, "angles", "units"}
 # For an option, the recipe's lists that lose the columns or values that it names.
 _CLASHES = {
-    "target": {"drop", *_USES} - {"units"},
+    **{key: {"drop", *_USES} - {key} for key in _ROLES},
+    **dict.fromkeys(("target", "weight"), {"drop", *_USES} - {"units"}),
     "drop": _USES,
-    "group": {"numbers", "categories"},
+    "group": {"numbers", "categories", "texts"},
     "features": {"drop"},
-    "numbers": {"drop", "categories", "calendar"},
-    "categories": {"drop", *_USES} - {"categories"},
-    "calendar": {"drop", *_USES} - {"calendar"},
+    "numbers": {"drop", *_ROLES} - {"numbers"},
     "missing": {"not_missing"},
     "not_missing": {"missing"},
 }

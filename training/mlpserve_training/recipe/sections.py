@@ -55,7 +55,9 @@ class Preprocessing(Frozen):
     target_scaling: Literal["none", "standard"] = Field(
         "standard", description="How the target is scaled for fitting."
     )
-    log_target: bool = Field(False, description="Fit the logarithm of a target above 0.")
+    log_target: bool = Field(
+        False, description="Fit the logarithm of a target that is not negative."
+    )
 
 
 class Output(Frozen):
@@ -170,11 +172,21 @@ class Recipe(Frozen):
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, weights and batches.")
     preset: Preset | None = Field(None, description="The default model's trade of time for error.")
     time_limit: PositiveFloat | None = Field(None, description="The most seconds to spend fitting.")
+    refit: bool | None = Field(
+        None,
+        description="Once it is scored, fit again on the test rows too. By default the default "
+        "model does, unless the test rows are listed or a separate table.",
+    )
     data: DataRecipe = DataRecipe()
     preprocessing: Preprocessing = Preprocessing()
     network: Network | None = None
     fitting: Fitting = Fitting()
     serving: Serving = Serving()
+
+    @property
+    def refits(self) -> bool:
+        own_split = self.data.test_table or self.data.test_rows
+        return self.network is None and not own_split if self.refit is None else self.refit
 
     @property
     def intervals(self) -> bool:

@@ -34,3 +34,4 @@ class Findings:
     coverage: float | None = None  # The intervals' nominal coverage, such as 0.9.
     facts: Mapping[str, str] = field(default_factory=dict)  # For example, {"Seed": "0"}.
     verdict: Verdict | None = None  # by default, from the scores alone
+    refitted: bool = False  # the published model was then fitted again, on every row

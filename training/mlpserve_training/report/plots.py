@@ -6,7 +6,6 @@ from mlpserve.base.formatting import figure
 from mlpserve.charts.axis import Axis
 from mlpserve.charts.chart import Chart, Series, Tone
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Number
 from mlpserve_training.evaluation.baselines import sample
 from mlpserve_training.evaluation.measures import Answers
 from mlpserve_training.report.findings import Findings
@@ -82,7 +81,7 @@ def fitted_curve(findings: Findings, target: str) -> Chart | None:
     """Plot the prediction against the feature, if the model's only feature is a number."""
     dataset = findings.dataset
     feature, *others = dataset.schema.features
-    if others or not isinstance(feature, Number):
+    if others or not feature.numeric:
         return None
     train, test = sample(dataset.train, _MAX_DOTS), sample(dataset.test, _MAX_DOTS // 2)
     seen = np.r_[train.features[:, 0], test.features[:, 0]]

@@ -6,7 +6,7 @@ The division depends only on the search, so a laptop and a cluster train the sam
 import numpy as np
 
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Category
+from mlpserve_training.data.dataset import GraphColumns
 from mlpserve_training.data.split import MAX_HELD_ROWS
 from mlpserve_training.search.plan import Search
 
@@ -23,8 +23,8 @@ _MAX_MEMBERS = 512
 def divide(search: Search) -> list[Group]:
     """Return the groups, slowest first. Similar widths share a group, to limit the padding."""
     dataset, fitting = search.job.dataset, search.job.recipe.fitting
-    features = dataset.schema.graph_columns
-    inputs = sum(len(f.levels) if isinstance(f, Category) else 1 for f, _ in features)
+    columns = GraphColumns(dataset)
+    inputs = columns.count + sum(levels - 1 for levels in columns.levels.values())
     held = len(dataset.train) * fitting.validation_fraction
     rows_seen = (len(dataset.train) - held) * fitting.epochs
     rows_at_once = max(min(held, MAX_HELD_ROWS), min(fitting.batch_size, len(dataset.train)))

@@ -33,7 +33,9 @@ class Journal:
         )
         facts = mlpserve.__version__, settings, dataset.split, dataset.angles, search.candidates
         digest = hashlib.sha256(repr(facts).encode())
-        for array in vars(dataset.train).values():
+        train = dataset.train
+        weights = [] if train.weights is None else [train.weights]
+        for array in (train.features, train.target, train.groups, *weights):
             digest.update(np.ascontiguousarray(array).data)
         self.folder = parent / f"search-{digest.hexdigest()[:12]}"
 

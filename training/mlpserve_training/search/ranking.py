@@ -60,8 +60,12 @@ def rank(search: Search, groups: Sequence[Group], read: Callable[[Group], Outcom
     """Rank in two passes that read one outcome at a time, so that little memory is needed."""
     power = 2 if search.score == "rmse" else 1
 
-    def losses(outcome: Outcome) -> Matrix:
+    weights = search.job.dataset.train.weights
+
+    def losses(outcome: Outcome, power: int = power) -> Matrix:
         found: Matrix = np.abs(outcome.errors.astype(np.float64)) ** power
+        if weights is not None:
+            found *= weights[outcome.rows] / weights[outcome.rows].mean()
         return np.where(np.isfinite(found), found, np.nan)
 
     best: Matrix | None = None
@@ -78,10 +82,10 @@ def rank(search: Search, groups: Sequence[Group], read: Callable[[Group], Outcom
     for group in groups:
         outcome = read(group)
         _, clusters = np.unique(search.job.dataset.train.groups[outcome.rows], return_inverse=True)
+        mae, mse = (losses(outcome, power).mean(axis=1) for power in (1, 2))
         for at, (index, row) in enumerate(zip(group, losses(outcome), strict=True)):
-            finite, error = np.isfinite(row).all(), np.abs(outcome.errors[at].astype(np.float64))
-            scores: dict[Score, float] = {"rmse": float(np.mean(error**2)) ** 0.5}
-            scores["mae"] = float(error.mean())
+            finite = np.isfinite(row).all()
+            scores: dict[Score, float] = {"rmse": float(mse[at]) ** 0.5, "mae": float(mae[at])}
             entries[index] = RankedCandidate(
                 search.candidates[index],
                 int(outcome.parameters[at]),

@@ -30,6 +30,9 @@ def command(
         str | None,
         typer.Option("--target", metavar="COL", help="The true values; by default as in training."),
     ] = None,
+    weight: Annotated[
+        str | None, typer.Option("--weight", metavar="COL", help="Weigh each row's error by this.")
+    ] = None,
     store: ModelsOption = DEFAULT_MODELS,
     device: DeviceOption = "auto",
     keep_going: Annotated[
@@ -44,7 +47,9 @@ def command(
     bundle = resolve(model, store)
     predictor = load_for_files(bundle, device)
     with row_progress() as progress:
-        found = evaluate(predictor, table, ReadOptions(**reading), target, progress, keep_going)
+        found = evaluate(
+            predictor, table, ReadOptions(**reading), target, progress, keep_going, weight=weight
+        )
     tally = found.tally
     sum_up(tally)
     if json:

@@ -20,6 +20,9 @@ def command(
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help=help_for("time_limit"))
     ] = None,
+    refit: Annotated[
+        bool | None, typer.Option("--refit/--no-refit", help=help_for("refit"), show_default=False)
+    ] = None,
     store: ModelsOption = DEFAULT_MODELS,
     promote: PromoteOption = False,
     json: JsonOption = False,
@@ -30,7 +33,7 @@ def command(
     from mlpserve.cli.display import training_screen as screen
     from mlpserve_training.job import plan
 
-    job = plan(table, recipe, preset=preset, time_limit=time_limit, **options)
+    job = plan(table, recipe, preset=preset, time_limit=time_limit, refit=refit, **options)
     with screen.aside(json):
         screen.print_plan(job)
         trained = screen.fit(job, store, promote)

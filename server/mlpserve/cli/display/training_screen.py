@@ -68,6 +68,8 @@ def fit(job: TrainingJob, store: Store, promote: bool) -> Trained:
     if trained.verdict not in trained.cautions:
         say(trained.verdict)
     bundle_text.print_coverage(metrics)
+    if trained.refitted:
+        say("Those scores are from before the refit. The published model also saw the test rows.")
     bundle_text.print_bounds(trained.bounds)
     say(*(f"Caution: {caution}" for caution in trained.cautions))
     say(f"Report: {trained.path / REPORT}")

@@ -30,6 +30,10 @@ _OPTIONS: dict[str, tuple[str, Any, str | None, str | None]] = {
     "drop": ("--drop", list[str], "COL", _COLUMNS),
     "numbers": ("--number", list[str], "COL", _COLUMNS),
     "categories": ("--category", list[str], "COL", _COLUMNS),
+    "texts": ("--text", list[str], "COL", _COLUMNS),
+    "clocks": ("--clock", list[str], "COL", _COLUMNS),
+    "durations": ("--duration", list[str], "COL", _COLUMNS),
+    "weight": ("--weight", str, "COL", _COLUMNS),
     "time": ("--time", str, "COL", _COLUMNS),
     "calendar": ("--calendar", list[str], "COL", _COLUMNS),
     "not_missing": ("--not-missing", list[float], "VALUE", _COLUMNS),
@@ -40,7 +44,7 @@ _OPTIONS: dict[str, tuple[str, Any, str | None, str | None]] = {
     "test_table": ("--test", str, "TABLE", _SPLIT),
 }
 # In a recipe this key maps a column to its parts; the flag names only the column.
-_CALENDAR = "Times whose hour, weekday and day of the year to use."
+_CALENDAR = "Columns to use as dates, by their calendar parts."
 
 
 def prepares_table(command: Command) -> Command:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 NO_NULL = "null is not allowed, since training never saw this feature missing"
 
+OUTLINED = 1000  # levels or terms
+
 # A number draws a warning when it is outside the training range by this share of the range.
 _RANGE_MARGIN = 0.1
 _DECILES = np.linspace(0.1, 0.9, 9)
@@ -82,6 +84,22 @@ class BaseFeature(Frozen):
     def graph_input(self, encoded: Matrix) -> Matrix:
         """`[rows]` to `[rows]` or `[rows, parts]`."""
         return encoded
+
+    # For callers
+
+    @property
+    def outline(self) -> Self:
+        """As the API shows it. A long list of learned values keeps only its first."""
+        return self
+
+    @property
+    def travels_as_sent(self) -> bool:
+        """Whether a client sends `as_text` of a value, since its encoding would not do."""
+        return False
+
+    def as_text(self, value: object) -> str:
+        """A valid value that is not null, as text that encodes to the same number."""
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
     # Checks and warnings
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from pydantic_core import core_schema
 
 from mlpserve.errors import quote
 from mlpserve.features.encoded import UNSEEN, Column, Matrix
-from mlpserve.features.kinds.base import BaseFeature
+from mlpserve.features.kinds.base import OUTLINED, BaseFeature
 from mlpserve.features.spelling import words
 
 if TYPE_CHECKING:
@@ -47,6 +48,10 @@ class Category(BaseFeature):
         """Whether every level is a number, in which case callers may send numbers."""
         return all(_as_number(level) is not None for level in self.levels)
 
+    @property
+    def _takes_numbers(self) -> bool:
+        return self.coded or bool(self.effects)
+
     def encode(self, value: object) -> float:
         if isinstance(value, str):
             index = self._exact.get(value)
@@ -58,8 +63,9 @@ class Category(BaseFeature):
             if not self._by_truth:
                 raise ValueError(f"{quote(bool(value))} is not one of its categories")
             return self._by_truth.get(bool(value), UNSEEN)
-        text = _spelt(value)
-        if self.coded and isinstance(value, int | float | np.number):
+        # Training spells the 1 among "4+" and the like, or a frame's interval, as `as_text` does.
+        text = "" if isinstance(value, list | dict) else self.as_text(value)
+        if self._takes_numbers and isinstance(value, int | float | np.number):
             if _as_number(text) is None:
                 raise ValueError(f"{quote(value)} is not a finite number")
         elif text not in self._exact and words.truth(text) not in self._by_truth:
@@ -79,6 +85,19 @@ class Category(BaseFeature):
         effects = self._effects[np.where(np.isnan(encoded), UNSEEN, encoded).astype(np.intp)]
         return np.column_stack([np.where(encoded >= EMBEDDED_LEVELS, UNSEEN, encoded), effects])
 
+    @property
+    def outline(self) -> Self:
+        first = {"levels": self.levels[:OUTLINED], "effects": self.effects[:OUTLINED]}
+        return type(self)(**self.model_dump(exclude={*first}) | first) if self.effects else self
+
+    @property
+    def travels_as_sent(self) -> bool:
+        return bool(self.effects)
+
+    def cell_schema(self) -> core_schema.CoreSchema:
+        _ = self._loose, self._by_truth, self._effects  # so that no request waits for them
+        return super().cell_schema()
+
     @cached_property
     def _effects(self) -> Matrix:
         return np.array([*self.effects, 0.0])  # the last is for `UNSEEN`
@@ -91,7 +110,9 @@ class Category(BaseFeature):
     def _loose(self) -> dict[str | float, float]:
         spellings = Counter(map(self._fold, self.levels))
         folded = ((self._fold(level), index) for level, index in self._exact.items())
-        missing = dict.fromkeys(map(self._fold, self.markers), math.nan)
+        # Where any value is normal, no warning would tell of a marker that was taken for one.
+        markers = (*self.markers, *(words.MISSING_TEXT if self.effects else ()))
+        missing = dict.fromkeys(map(self._fold, markers), math.nan)
         return missing | {key: index for key, index in folded if spellings[key] == 1}
 
     def _fold(self, text: str) -> str | float:
@@ -117,7 +138,9 @@ class Category(BaseFeature):
         return not self.effects
 
     def narrowings(self, new: Self) -> list[str]:
-        return super().narrowings(new) + ["no longer takes numbers"] * (self.coded > new.coded)
+        return super().narrowings(new) + ["no longer takes numbers"] * (
+            self._takes_numbers > new._takes_numbers
+        )
 
     def warning(self, value: object) -> str:
         return f"{quote(value)} was not seen in training"
@@ -135,7 +158,11 @@ class Category(BaseFeature):
         truths = bool(self._by_truth)
         other = "is normal" if self.effects else "draws a warning"
         return {
-            "type": ["string", *["number"] * (self.coded or truths), *["boolean"] * truths],
+            "type": [
+                "string",
+                *["number"] * (self._takes_numbers or truths),
+                *["boolean"] * truths,
+            ],
             "examples": self.levels[:_EXAMPLE_LEVELS] if self.effects else self.levels,
             "description": f"A category. One that is not among the examples {other}.",
         }
@@ -153,13 +180,6 @@ class Category(BaseFeature):
         """One bin for unseen categories, and one for each level; the rarest share the last."""
         count = min(len(self.levels), _EXAMPLE_LEVELS) if self.effects else len(self.levels)
         return np.arange(-0.5, count - 1, dtype=np.float64)
-
-
-def _spelt(value: object) -> str:
-    """As training spells the 1 among "4+" and the like, or a frame's interval or time of day."""
-    if isinstance(value, list | dict):
-        return ""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _as_number(text: str) -> float | None:

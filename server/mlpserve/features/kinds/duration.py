@@ -45,6 +45,13 @@ class Duration(BaseFeature):
         return read.array, read
 
     @property
+    def travels_as_sent(self) -> bool:
+        return True
+
+    def as_text(self, value: object) -> str:
+        return repr(self.encode(value))
+
+    @property
     def usual(self) -> tuple[float, float]:
         return widened(*self.seen) if self.seen else super().usual
 

@@ -95,7 +95,10 @@ class Number(BaseFeature):
                 return float(truth)
         if not (self.decimal and isinstance(value, str)):
             return value
-        if value.strip().lower() in (*words.MISSING, *self.marker_words):
+        if (
+            value.strip().lower() in (*words.MISSING, *self.marker_words)
+            or value.strip() == self.unit
+        ):
             return None
         number, unit = numbers.parse(value, self.decimal) or (value, None)
         if unit is None or numbers.unit_key(unit) == numbers.unit_key(self.unit or ""):

@@ -4,13 +4,13 @@ import math
 import re
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field
 
 from mlpserve.errors import quote
 from mlpserve.features.encoded import Column
-from mlpserve.features.kinds.base import BaseFeature
+from mlpserve.features.kinds.base import OUTLINED, BaseFeature
 from mlpserve.features.spelling import words
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ class Text(BaseFeature):
     def encode(self, value: object) -> float:
         if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
             raise ValueError(f"{quote(value)} is not text")
-        text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-        if text.strip() in self.markers:
+        text = self.as_text(value)
+        if text.strip() in self.markers or text.strip().lower() in words.MISSING_TEXT:
             return math.nan
         weights = self.weights
         known = [weights[term] for term in terms(text) if term in weights]
@@ -58,13 +58,27 @@ class Text(BaseFeature):
     def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
         return table.read_levels(name), None
 
+    @property
+    def outline(self) -> Self:
+        return type(self)(
+            **self.model_dump(exclude={"weights"})
+            | {"weights": dict(islice(self.weights.items(), OUTLINED))}
+        )
+
+    @property
+    def travels_as_sent(self) -> bool:
+        return True
+
+    def as_text(self, value: object) -> str:
+        return super().as_text(value)[:MAX_CHARACTERS]
+
     @cached_property
     def _common_words(self) -> list[str]:
         plain = (term for term in self.weights if " " not in term and term not in words.MISSING)
         return [term.removeprefix(_WHOLE) for term in islice(plain, _EXAMPLE_WORDS)] or ["text"]
 
     def describe(self) -> str:
-        return f"any text; knows {len(self.weights):,} terms"
+        return "any text"
 
     def json_schema(self) -> dict[str, Any]:
         return {"type": ["string", "number"], "description": "Any text. New words are ignored."}

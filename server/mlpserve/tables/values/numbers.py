@@ -115,6 +115,8 @@ def parse(
     else:
         own |= keys.is_null()
     valid = digits.str.contains(digits_pattern(mark)).fill_null(value=False) & (own | other)
+    alone = rest.str.strip_chars().eq_missing(unit)  # as a format leaves an empty value
+    valid, other = valid | alone, other | alone
     spelt = digits.str.replace_all(spelling.group_marks(mark), "").str.replace(",", ".")
     numbers = spelt.cast(pl.Float64, strict=False).set(other, float("nan")).filter(valid)
     late = text.replace_strict(rest.filter(valid), numbers, default=None, return_dtype=pl.Float64)

@@ -1,6 +1,7 @@
 """Columns that only tell rows apart: ids, row numbers and free text."""
 
 import re
+from collections.abc import Sequence
 from enum import Enum
 
 import numpy as np
@@ -15,11 +16,11 @@ _ID = re.compile(
     r"|invoice|record|case|ticket|serial|phone|transaction|sample|policy|store|house)"
     r" ?(id|no|nr|num|number|key)$"
 )
+_CODE = re.compile(r"\b(zip|zipcode|postcode|(zip|post|postal) code|plz|sku|fips)$")
 _COUNTER = re.compile(r"#|index|idx|row|obs|serial|s(l|r)? ?no")
 # These also name quantities, so in a shuffled column the target decides.
 _COUNTER_OR_QUANTITY = re.compile(r"order|no|nr|num|number|key")
 _AXIS = re.compile(r"\b(x\d*|t|n|time|step|age|year|month|week|day|hour|minute|second|period)s?\b")
-_CLOCK = r"^\s*[0-9]{1,2}[:.][0-9]{2}([:.][0-9]{2})?\s*([AaPp][Mm])?\s*$"
 _STRETCHES = 10
 
 
@@ -28,9 +29,8 @@ class Identifier(Enum):
 
     ID = "an id"
     ROW_NUMBER = "a row number"
-    UNIQUE_TEXT = "an id: nearly every value differs"
+    UNIQUE_TEXT = "nearly every value differs"
     PROSE = "free text"
-    CLOCK = "times of day, without a date"
 
 
 def of_numbers(name: str, unnamed: bool, values: Matrix, target: Matrix) -> Identifier | None:
@@ -62,20 +62,20 @@ def of_numbers(name: str, unnamed: bool, values: Matrix, target: Matrix) -> Iden
 
 
 def is_code(name: str) -> bool:
-    """Whether a column of repeated integers is named like `store_id`."""
-    return bool(_ID.search(name_words(name)))
+    """Whether a column of repeated integers is named like `store_id` or `zip`."""
+    return bool(_ID.search(name_words(name)) or _CODE.search(name_words(name)))
 
 
-def of_text(levels: list[str], filled: int) -> Identifier | None:
-    """For a column with these levels among `filled` cells."""
-    sample = pl.Series(levels[:1000], dtype=pl.String)
-    prose = np.mean(sample.str.count_matches(r"\S+").to_numpy()) >= 4
-    if len(levels) > 48 and sample.str.contains(_CLOCK).all():
-        return Identifier.CLOCK
-    share = len(levels) / filled
-    if (share > 0.9 and filled > 5) or (share > 0.5 and len(levels) > 20):
-        return Identifier.PROSE if prose else Identifier.UNIQUE_TEXT
-    return Identifier.PROSE if prose and len(levels) > 200 and share > 0.1 else None
+def is_axis(name: str) -> bool:
+    """Whether it is named like a quantity that is often counted in whole steps."""
+    return bool(_AXIS.search(name_words(name)))
+
+
+def is_wordy(levels: Sequence[str]) -> bool:
+    """Whether the values are made of words, as names and titles are and codes are not."""
+    sample = pl.Series(levels[:: len(levels) // 1000 + 1], dtype=pl.String)
+    words = sample.str.count_matches(r"[\u3040-\u9fff]|[^\s,;|/\u3040-\u9fff]+").to_numpy()
+    return bool(np.mean(words > 1) > 0.3)
 
 
 def _explained(values: Matrix, target: Matrix) -> float:

@@ -1,10 +1,12 @@
 """What a column holds, judged by its name and its cells."""
 
 import re
+from contextlib import suppress
 from enum import Enum
 
 import polars as pl
 
+from mlpserve.features.kinds import Clock, Duration
 from mlpserve.features.spelling import dates, words
 from mlpserve.tables import Table
 from mlpserve.tables.table import is_opaque
@@ -13,6 +15,7 @@ from mlpserve_training.data.dataset import Role
 
 _SAMPLE_ROWS = 2000
 _FEW_LEVELS = 12
+_LENGTH = re.compile(r"duration|elapsed|length|runtime|dauer|durée|\b(lap|pace|wait|spent|taken)\b")
 _DATED = re.compile(r"(^|(?<!\bto) )(date|datum|fecha|timestamp|datetime)( |$)")
 
 
@@ -22,6 +25,8 @@ class Holds(Enum):
     NUMBERS = "numbers"
     DATES = "dates"
     NUMERIC_DATES = "dates written as numbers"
+    CLOCK_TIMES = "times of day"
+    DURATIONS = "lengths of time"
     TEXT = "text"
     CODES = "codes with leading zeros"
     NOTHING = "empty"
@@ -36,6 +41,8 @@ _ROLES: dict[Holds, Role] = {
     Holds.NUMBERS: "number",
     Holds.DATES: "time",
     Holds.NUMERIC_DATES: "time",
+    Holds.CLOCK_TIMES: "clock",
+    Holds.DURATIONS: "duration",
     Holds.TEXT: "category",
     Holds.CODES: "category",
 }
@@ -52,9 +59,11 @@ def holds(table: Table, name: str) -> Holds:
     column = table.frame[name]
     if column.dtype in (pl.Date, pl.Datetime):
         return Holds.DATES
-    if is_opaque(column.dtype) or column.dtype == pl.Duration:
+    if column.dtype == pl.Duration:
+        return Holds.DURATIONS
+    if is_opaque(column.dtype):
         return Holds.OTHER
-    if column.dtype in (pl.Boolean, pl.Categorical, pl.Enum, pl.Time):
+    if column.dtype in (pl.Boolean, pl.Categorical, pl.Enum):
         return Holds.TEXT
     if column.dtype.is_numeric():
         return _of_numbers(name, _spread(column.cast(pl.Float64).drop_nulls().drop_nans()))
@@ -65,13 +74,36 @@ def holds(table: Table, name: str) -> Holds:
     if cells.is_empty():
         return Holds.NOTHING
     plain = cells.cast(pl.Float64, strict=False)
+    few = cells.gather_every(len(cells) // 200 + 1)
+    if plain.null_count() > len(plain) / 2 and (timed := _clock_or_duration(name, few)):
+        return timed
     if plain.has_nulls() and not _is_numbers(cells, plain.is_not_null()):
-        few = cells.gather_every(len(cells) // 200 + 1)
         dated = times.looks_dated(few) | pl.Series(map(dates.has_date_shape, few))
         return Holds.DATES if dated.sum() > len(few) / 2 else Holds.TEXT
     if cells.str.contains(r"^0[0-9]{3,}$|^00[0-9]$").any() and not cells.str.contains("[.,]").any():
         return Holds.CODES
     return _of_numbers(name, plain.drop_nulls())
+
+
+def _clock_or_duration(name: str, cells: pl.Series) -> Holds | None:
+    def share(feature: Clock | Duration) -> float:
+        read = 0
+        for cell in cells:
+            with suppress(ValueError):
+                read += feature.encode(cell) is not None
+        return read / len(cells)
+
+    clocks, lengths = share(Clock(name=name)), share(Duration(name=name))
+    # 2:50 may be either. A clock never passes 24:00, and a length is named as one.
+    if clocks > 0.9 and not (
+        lengths > clocks or (lengths > 0.9 and _LENGTH.search(name_words(name)))
+    ):
+        return Holds.CLOCK_TIMES
+    # "90 min" throughout is a number in minutes, and "5 m" may be metres.
+    units = numbers.count_units(cells)
+    return (
+        Holds.DURATIONS if lengths > 0.9 and max(units.values(), default=0) < len(cells) else None
+    )
 
 
 def _of_numbers(name: str, values: pl.Series) -> Holds:

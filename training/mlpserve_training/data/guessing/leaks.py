@@ -7,7 +7,7 @@ import numpy as np
 
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.encoded import Matrix
-from mlpserve_training.data.guessing.columns import flag
+from mlpserve_training.data.column import flag
 
 _FEW = 3
 _STEPS = 8

@@ -56,7 +56,7 @@ def _has_word(levels: Sequence[str]) -> bool:
 
 
 def _plainly_cased(text: str) -> bool:
-    return text in (text.lower(), text.upper(), text.title(), text.capitalize())
+    return " " in text or text in (text.lower(), text.upper(), text.title(), text.capitalize())
 
 
 def _remark(cases: Sequence[str]) -> str:

@@ -1,0 +1,65 @@
+"""Trying doubtful columns on validation rows: text, many levels, integer ids and holidays."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from mlpserve.features.encoded import Matrix
+from mlpserve.tables import Table
+from mlpserve_training.data import features, ridge
+from mlpserve_training.data.column import MANY_LEVELS, Column, flag
+from mlpserve_training.data.effects import Additive
+from mlpserve_training.data.guessing import identifiers, roles
+from mlpserve_training.data.split import Indices
+
+_STANDARD_ERRORS = 1.5
+_LEAST_CODES = 16  # a network's curve can give each of fewer values its own effect
+
+
+def tried(
+    table: Table, columns: list[Column], rows: Indices, additive: Callable[[], Additive]
+) -> list[Column]:
+    """The columns, with each doubtful one kept, retyped or left out. `additive` is on `rows`."""
+    found, model = [], cache(additive)
+    for column in columns:
+        if column.role == "number" and column.guessed and _may_be_codes(column, rows):
+            column = _number_or_codes(table, column, rows, model())
+        if wide := features.wide_terms(column, rows) if column.is_feature else None:
+            column = _if_it_helps(column, wide, model())
+        found.append(column)
+    return found
+
+
+def _may_be_codes(column: Column, rows: Indices) -> bool:
+    assert column.values is not None
+    values: Matrix = np.nan_to_num(column.array[rows])
+    if column.values.unit or (values[:100] % 1).any() or (values % 1).any():
+        return False
+    if identifiers.is_axis(column.name) or values.min() < 0:
+        return False
+    return _LEAST_CODES <= len(np.unique(values)) <= len(rows) / features.LEAST_ROWS
+
+
+def _number_or_codes(table: Table, column: Column, rows: Indices, model: Additive) -> Column:
+    """An id's values each have an effect of their own, where a quantity's lie on a curve."""
+    distinct, codes = np.unique(np.nan_to_num(column.array[rows], nan=-1), return_inverse=True)
+    trial = model.trial(ridge.indicators(codes[:, None], len(distinct)))
+    if trial.standard_errors < 3 * _STANDARD_ERRORS or trial.gain < model.explained[column.name]:
+        return column
+    retyped = roles.as_codes(table, column.name)
+    return replace(retyped, guessed=True, pooled=len(retyped.levels) > MANY_LEVELS)
+
+
+def _if_it_helps(column: Column, wide: features.Wide, model: Additive) -> Column:
+    if column.role != "time" and not wide.names:
+        what = "word" if column.role == "text" else "value"
+        return column.ignored(f"no {what} is in {features.LEAST_ROWS} training rows")
+    trial = model.trial(wide.terms)
+    if trial.standard_errors > _STANDARD_ERRORS or not column.guessed:
+        return replace(column, penalty=trial.penalty)
+    if column.role == "time":
+        parts = tuple(part for part in column.parts if part != "holiday")
+        return replace(column, parts=parts, reason=column.reason.replace("holiday, ", ""))
+    return column.ignored("no help on validation rows", flag(column.role, column.name))
