@@ -1,38 +1,38 @@
 """What one worker counts during one load. Tallies add up."""
 
+import math
+from bisect import bisect_left
 from collections import Counter
-from typing import Any
+from itertools import accumulate
 
-from hdrh.histogram import HdrHistogram
-
-_LONGEST = 2**38  # microseconds, about three days
+_BITS = 11  # of a duration that are kept, so that it is within 0.1%
 
 
 class LatencyHistogram:
-    """An HDR histogram of durations, exact to three digits. It can be pickled."""
+    """Durations in microseconds, exact to three digits, as in an HDR histogram."""
 
     def __init__(self) -> None:
-        self._counts = HdrHistogram(1, _LONGEST, 3)
+        self._counts: Counter[int] = Counter()  # by the longest duration of each bucket
 
     def __len__(self) -> int:
-        return int(self._counts.total_count)
-
-    def __getstate__(self) -> Any:
-        return self._counts.encode()
-
-    def __setstate__(self, encoded: bytes) -> None:
-        self._counts = HdrHistogram.decode(encoded)
+        return self._counts.total()
 
     def record(self, seconds: float) -> None:
-        self._counts.record_value(int(seconds * 1e6))
+        if (micros := int(seconds * 1e6)) >= 0:
+            self._counts[micros | ((1 << micros.bit_length()) - 1) >> _BITS] += 1
 
     def add(self, other: "LatencyHistogram") -> None:
-        self._counts.add(other._counts)
+        self._counts += other._counts
 
     def milliseconds(self, percentiles: list[float]) -> dict[float, float]:
-        """Empty if nothing was recorded."""
-        found = self._counts.get_percentile_to_value_dict(percentiles) if len(self) else {}
-        return {percentile: value / 1000 for percentile, value in found.items()}
+        """By nearest rank. Empty if nothing was recorded."""
+        if not (buckets := sorted(self._counts)):
+            return {}
+        ranks = [*accumulate(self._counts[bucket] for bucket in buckets)]
+        return {
+            one: buckets[bisect_left(ranks, math.ceil(round(one * ranks[-1] / 100, 6)))] / 1000
+            for one in percentiles
+        }
 
 
 class Tally:
