@@ -48,13 +48,14 @@ def by_definition(predictor, background, row):
     return values
 
 
-@pytest.mark.parametrize(("width", "tolerance"), [(1, 1e-6), (2, 1e-6), (7, 1e-6), (10, 0.01)])
+@pytest.mark.parametrize(("width", "tolerance"), [(1, 1e-6), (2, 1e-6), (8, 1e-6), (10, 0.01)])
 def test_contributions_are_shapley_values(tmp_path, width, tolerance):
     predictor = curved(tmp_path, width)
     explainer = Explainer(predictor)
     rows = np.random.default_rng(2).uniform(-1, 1, (200, width))
+    rows[1, ::2], rows[2] = explainer.background[5, ::2], explainer.background[7]  # ties save work
     predictions = predictor.run(rows)[0]
-    found = explainer.contributions(rows[:3], predictions)
+    found = explainer.contributions(rows[:3], predictions[:3], threads=2)
     expected = [by_definition(predictor, explainer.background, row) for row in rows[:3]]
     assert np.abs(found - expected).max() < tolerance * predictions.std()
     assert found.sum(axis=1) == pytest.approx(predictions[:3] - explainer.baseline, abs=1e-9)

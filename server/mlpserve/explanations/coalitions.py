@@ -1,7 +1,7 @@
 """Which mixtures of a row and a background row to evaluate, and how they give Shapley values.
 
 A mixture takes the features of one coalition from the row, and the others from one background row.
-The empty and the full coalition are never listed, since their predictions are already known.
+The empty and the full coalition are never evaluated, since their predictions are already known.
 """
 
 import math
@@ -12,56 +12,98 @@ from numpy.typing import NDArray
 from mlpserve.features.encoded import Matrix
 
 Indices = NDArray[np.intp]
-Mixtures = tuple[
-    NDArray[np.bool_], Indices
-]  # `[mixtures, features]`, and each one's background row
+Mask = NDArray[np.bool_]
+
+_MOST_PAIRS = 24  # for each background row
+_CANDIDATE_ORDERS = 512
+_BALANCED_FEATURES = 24  # beyond this there are too many triples, and too few orders to balance
 
 
 class AllCoalitions:
     """Every coalition against every background row, which gives the exact values."""
 
     def __init__(self, features: int, backgrounds: int) -> None:
-        members = (np.arange(2**features)[:, None] >> np.arange(features) & 1).astype(bool)
-        sizes = members.sum(axis=1, keepdims=True)
+        self._bits, self._coalitions = 1 << np.arange(features), np.arange(2**features)[:, None]
+        self._members = (self._coalitions & self._bits).astype(bool)
+        sizes = self._members.sum(axis=1, keepdims=True)
         by_size = [1 / (features * math.comb(features - 1, size)) for size in range(features)]
         weights = np.array([*by_size, 0])
-        self._weights = np.where(members, weights[sizes - 1], -weights[sizes])
-        self._members, self._backgrounds = members[1:-1], backgrounds
-        self.count = len(self._members) * backgrounds
+        self._weights = np.where(self._members, weights[sizes - 1], -weights[sizes])
+        self._backgrounds = backgrounds
+        self.count = 2**features * backgrounds
 
-    def mixtures(self, which: Indices) -> Mixtures:
+    def needed(self, differs: Mask) -> Indices:
+        """The mixtures to evaluate, given where each background row differs from the row.
+
+        A feature in which they agree, as a category often does, halves that row's work.
+        """
+        changing, coalitions = differs @ self._bits, self._coalitions
+        distinct = (coalitions & ~changing == 0) & (coalitions != 0) & (coalitions != changing)
+        return np.flatnonzero(distinct)
+
+    def mixtures(self, which: Indices) -> tuple[Mask, Indices]:
+        """Each one's coalition as `[mixtures, features]`, and its background row."""
         coalition, background = np.divmod(which, self._backgrounds)
-        return self._members[coalition], background
+        return self._members.take(coalition, axis=0), background
 
-    def contributions(self, empty: Matrix, mixed: Matrix, full: float) -> Matrix:
-        """From the predictions for the background rows, the mixtures and the row itself."""
-        worth = mixed.reshape(-1, self._backgrounds).mean(axis=1)
-        values: Matrix = (np.array([empty.mean(), *worth, full]) - full) @ self._weights
+    def contributions(self, differs: Mask, empty: Matrix, mixed: Matrix, full: float) -> Matrix:
+        """From the predictions for the background rows, the needed mixtures and the row."""
+        changing, columns = differs @ self._bits, np.arange(self._backgrounds)
+        table = mixed.reshape(-1, self._backgrounds)
+        table[0], table[changing, columns] = empty, full
+        worth = table[self._coalitions & changing, columns].mean(axis=1)
+        values: Matrix = (worth - full) @ self._weights
         return values
 
 
 class SampledPermutations:
-    """Features join one by one in seeded random orders, each of which is also walked backwards.
+    """Features join one by one in seeded orders, each of which is also walked backwards.
 
     Such an antithetic pair is exact for interactions of two features. Every background row gets
     equally many pairs, so the values add up exactly.
     """
 
     def __init__(self, features: int, backgrounds: int, budget: int) -> None:
-        pairs = backgrounds * max(budget // (2 * backgrounds * (features - 1)), 1)
-        ranks = np.random.default_rng(0).random((pairs, features)).argsort(axis=1)
+        random = np.random.default_rng(0)
+        pairs = min(max(budget // (2 * backgrounds * (features - 1)), 1), _MOST_PAIRS)
+        orders = _orders(features, pairs, random)
+        relabelled = [orders[:, random.permutation(features)] for _ in range(backgrounds)]
+        ranks = np.stack(relabelled, axis=1).reshape(-1, features)
         self._ranks = np.vstack([ranks, features - 1 - ranks])  # when each feature joins
-        self._background = np.arange(2 * pairs) % backgrounds
+        self._background = np.arange(len(self._ranks)) % backgrounds
         self._steps = features - 1
-        self.count = 2 * pairs * self._steps
+        self.count = len(self._ranks) * self._steps
 
-    def mixtures(self, which: Indices) -> Mixtures:
+    def needed(self, differs: Mask) -> Indices:
+        return np.arange(self.count)
+
+    def mixtures(self, which: Indices) -> tuple[Mask, Indices]:
         order, step = np.divmod(which, self._steps)
-        return self._ranks[order] <= step[:, None], self._background[order]
+        return self._ranks.take(order, axis=0) <= step[:, None], self._background[order]
 
-    def contributions(self, empty: Matrix, mixed: Matrix, full: float) -> Matrix:
-        """From the predictions for the background rows, the mixtures and the row itself."""
+    def contributions(self, differs: Mask, empty: Matrix, mixed: Matrix, full: float) -> Matrix:
         walks = mixed.reshape(-1, self._steps)
         gains = np.diff(walks, axis=1, prepend=empty[self._background, None], append=full)
         values: Matrix = np.take_along_axis(gains, self._ranks, axis=1).mean(axis=0)
         return values
+
+
+def _orders(features: int, count: int, random: np.random.Generator) -> Indices:
+    """Random orders, chosen so that each of any three features is the middle one equally often.
+
+    That is all that decides a pair's error on an interaction of three. The method is herding.
+    """
+    if features > _BALANCED_FEATURES:
+        return random.random((count, features)).argsort(axis=1)
+    ranks = random.random((_CANDIDATE_ORDERS, features)).argsort(axis=1)
+    before = ranks[:, :, None] < ranks[:, None, :]
+    first, second = np.triu_indices(features, 1)
+    middle = np.arange(features)[:, None]
+    between = (before[:, :, first] != before[:, :, second])[
+        :, (middle != first) & (middle != second)
+    ]
+    counts, chosen = np.zeros(between.shape[1], np.int64), []
+    for _ in range(count):
+        chosen.append(int((between @ counts).argmin()))
+        counts += between[chosen[-1]]
+    return ranks[chosen]

@@ -1,6 +1,7 @@
 """Interventional Shapley values of one version's predictions."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,10 @@ from mlpserve.features.encoded import Matrix
 from mlpserve.inference.predictor import Predictor
 from mlpserve.prediction import Prediction
 
-EXACT_FEATURES = 7
+EXACT_FEATURES = 8
 
 _BACKGROUND_ROWS = (4, 32)  # the fewest, which only very wide models get, and the most
-_EVALUATIONS = 4096  # for each row, unless one pair of orders for each background row takes more
+_EVALUATIONS = 16_384  # for each row, unless one pair of orders for each background row takes more
 _STEP_VALUES = 1 << 17
 _STEP_ROWS = 4096
 
@@ -43,7 +44,7 @@ class Explainer:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         width = len(predictor.schema.features)
-        count = int(np.clip(2 * _EVALUATIONS // width, *_BACKGROUND_ROWS))
+        count = int(np.clip(_EVALUATIONS // (2 * width), *_BACKGROUND_ROWS))
         self.background = background_rows(predictor.bundle.manifest, count)
         self._empty = self._run(self.background)
         self.baseline = float(self._empty.mean())
@@ -54,8 +55,12 @@ class Explainer:
         )
         self._step_rows = min(_STEP_ROWS, max(_STEP_VALUES // width, 1))
 
-    def contributions(self, encoded: Matrix, predictions: Matrix) -> Matrix:
+    def contributions(self, encoded: Matrix, predictions: Matrix, threads: int = 1) -> Matrix:
         """`[rows, features]`, for encoded rows and the model's predictions for them."""
+        if (threads := min(threads, len(encoded))) > 1:
+            shares = (np.array_split(array, threads) for array in (encoded, predictions))
+            with ThreadPoolExecutor(threads) as pool:
+                return np.vstack([*pool.map(self.contributions, *shares)])
         values = np.empty(encoded.shape)
         for _ in self.steps(encoded, predictions, values, self._step_rows):
             pass
@@ -66,12 +71,16 @@ class Explainer:
         coalitions, size = self._coalitions, min(most, self._step_rows)
         mixed = np.empty(coalitions.count)
         for at, row in enumerate(encoded):
-            for start in range(0, coalitions.count, size):
-                which = np.arange(start, min(start + size, coalitions.count))
+            differs = (row != self.background) & ~(np.isnan(row) & np.isnan(self.background))
+            needed = coalitions.needed(differs)
+            for start in range(0, len(needed), size):
+                which = needed[start : start + size]
                 members, background = coalitions.mixtures(which)
-                mixed[which] = self._run(np.where(members, row, self.background[background]))
+                mixed[which] = self._run(
+                    np.where(members, row, self.background.take(background, axis=0))
+                )
                 yield
-            out[at] = coalitions.contributions(self._empty, mixed, predictions[at])
+            out[at] = coalitions.contributions(differs, self._empty, mixed, predictions[at])
 
     def explanation(self, answer: Prediction, values: Matrix) -> Explanation:
         names, version = self._predictor.schema.names, answer.model_version

@@ -55,7 +55,8 @@ class Model:
         """Each feature's contribution to each row's prediction. `rows` is as for `predict`."""
         valid = to_rows(rows, self._validator)
         answer, explainer = self._predictor.predict(valid), self._explainer
-        values = explainer.contributions(valid.matrix, answer.predictions)
+        threads = usable_cores() if self.device.name == "cpu" else 1
+        values = explainer.contributions(valid.matrix, answer.predictions, threads)
         return explainer.explanation(answer, values)
 
     @cached_property
