@@ -104,3 +104,36 @@ groups:
           summary: >-
             The predictions of {{ $labels.model }}:{{ $labels.version }} are no longer distributed
             as they were in training.
+
+      - alert: MlpserveAccuracyDegraded
+        expr: |
+          max by (model, version) (mlpserve_accuracy_degraded) > 0
+            and on (model, version) mlpserve_model_loaded{role=~"live|canary"}
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ $labels.model }}:{{ $labels.version }} predicts worse than was expected of it. Its
+            /accuracy route says how.
+
+      - alert: MlpserveAccuracyUnknown
+        expr: increase(mlpserve_accuracy_failures_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot compute the accuracy of {{ $labels.model }}. Its log says
+            why.
+
+      - alert: MlpserveRecordsLost
+        expr: increase(mlpserve_records_lost_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ $labels.instance }} could not record some rows of {{ $labels.model }}. Check its disk.
+
+      - alert: MlpserveRecordsStalled
+        expr: mlpserve_records_stalled > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The disk that holds the records of {{ $labels.instance }} does not answer."

@@ -43,7 +43,8 @@ class Replica:
         drain = settings_of(services()["replica-1"]["environment"]).drain
         self._models, self.host = models, host
         self._options = {"host": host, "http_port": 8000, "grpc_port": 8001, "drain": drain}
-        self._options["workers"] = workers
+        self._options |= {"workers": workers, "records": models.with_name("records")}
+        self._options["accuracy_interval"] = 1
         self.start()
 
     def start(self):

@@ -33,6 +33,12 @@ HEALTHY = (
     | series("device_faulty", "0x90", **WIND)
     | series("feature_drift", "0.1x90", feature="speed", **WIND)
     | series("prediction_drift", "0.1x80 0.9x9", **WIND)  # not yet for long
+    | series("accuracy_degraded", "0x90", **WIND)
+    | series("accuracy_degraded", "1x90", model="wind", version="9")  # and no longer live
+    | series("model_loaded", "1x90", role="spare", model="wind", version="9")
+    | series("accuracy_failures_total", "0x90", model="wind")
+    | series("records_lost_total", "0x9 50x80", **WIND)
+    | series("records_stalled", "0x90")
 )
 TROUBLES = [
     ([], {}),
@@ -54,6 +60,10 @@ TROUBLES = [
     ),
     (["WorkerDied"], series("worker_restarts_total", "0x80 1x9")),
     (["FeatureDrift"], series("feature_drift", "0.3x90", feature="speed", **WIND)),
+    (["AccuracyDegraded"], series("accuracy_degraded", "0x70 1x19", **WIND)),
+    (["AccuracyUnknown"], series("accuracy_failures_total", "0x80 1x9", model="wind")),
+    (["RecordsLost"], series("records_lost_total", "0x80 50x9", **WIND)),
+    (["RecordsStalled"], series("records_stalled", "0x80 1x9")),
     (["PredictionDrift"], series("prediction_drift", "0.3x90", **WIND)),
 ]
 

@@ -20,7 +20,7 @@ DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/mlpserve.json").read_text()
 # Each query, with the text that names labels of its result.
 PANELS = [
     (
-        target["expr"].replace("$__rate_interval", "1m").replace("$model", "numeric"),
+        target["expr"].replace("$__rate_interval", "1m").replace("$model", "numeric|scored"),
         target["legendFormat"],
     )
     for panel in DASHBOARD["panels"]
@@ -35,6 +35,15 @@ def scraped(folder, replicas, prometheus):
     (bundles.publish(folder, "broken").path / "model.onnx").write_bytes(b"damaged")
     (folder / "broken").rename(folder / "models/broken")
     rows = [[i % 25, 1, 0] for i in range(MIN_ROWS)]
+    # A trained model would have such scores, and intervals.
+    bundles.publish(folder, "scored", intervals=True)
+    manifest = json.loads((path := folder / "scored/1/manifest.json").read_text())
+    path.write_text(json.dumps(manifest | {"metrics": {"test": {"rmse": 1, "mae": 1}}}))
+    (folder / "scored").rename(folder / "models/scored")
+    server, ids = replicas[0].server, {"ids": [*range(len(rows))]}
+    eventually(lambda: server.get("/v2/models/scored/ready").status == 200)
+    server.request("POST", "/v1/models/scored:predict", json=ids | {"instances": rows})
+    server.request("POST", "/v1/models/scored:actuals", json=ids | {"actuals": [-99] * len(rows)})
 
     def complete():
         for replica in replicas:
@@ -46,6 +55,8 @@ def scraped(folder, replicas, prometheus):
             "mlpserve_reloads_total{outcome='refused'}",
             "mlpserve_worker_restarts_total",
             "mlpserve_feature_drift",
+            "mlpserve_accuracy_coverage",
+            "rate(mlpserve_actuals_total[1m])",
         )
         return all(prometheus("query", query=query)["result"] for query in wanted)
 
@@ -94,6 +105,8 @@ def faults(query, text, series):
             values = {one[matcher.name] for one in own if matcher.name in one}
             if (node.name, matcher.name) == ("mlpserve_requests_total", "outcome"):
                 values |= outcomes
+            if matcher.name == "role":
+                values.add("canary")
             found.extend({*matcher.value.split("|")} - values if values else [matcher.name])
         return set().union(*own)
 
@@ -146,6 +159,11 @@ def test_a_damaged_bundle_raises_its_alert(scraped, prometheus):
     eventually(lambda: prometheus("query", query=query)["result"])
     (group,) = prometheus("rules")["groups"]
     assert [rule for rule in group["rules"] if rule.get("lastError")] == []
+
+
+def test_wrong_answers_raise_the_accuracy_alert(scraped, prometheus):
+    query = 'ALERTS{alertname="MlpserveAccuracyDegraded", model="scored"}'
+    eventually(lambda: prometheus("query", query=query)["result"], 40)
 
 
 def test_drift_alerts_use_the_servers_threshold():

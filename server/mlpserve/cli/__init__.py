@@ -22,6 +22,7 @@ COMMANDS = {
     "predict": "predict",
     "serve": "serve",
     "models": "models",
+    "records": "records",
     "bench": "bench",
 }
 # Every other error is the user's to mend, and exits 2.

@@ -33,14 +33,33 @@ class AsyncClient(BaseClient):
         await self._transport.close()
 
     async def predict(
-        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+        self,
+        model: str,
+        rows: Any,
+        version: Version = None,
+        *,
+        ids: Any = None,
+        timeout: float | None = None,
     ) -> NDArray[np.float64]:
-        return (await self.predict_detailed(model, rows, version, timeout=timeout)).plain()
+        return (await self.predict_detailed(model, rows, version, ids=ids, timeout=timeout)).plain()
 
     async def predict_detailed(
-        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+        self,
+        model: str,
+        rows: Any,
+        version: Version = None,
+        *,
+        ids: Any = None,
+        timeout: float | None = None,
     ) -> Prediction:
-        return await self._run(self._steps.predict(model, rows, version, timeout), _large(rows))
+        return await self._run(
+            self._steps.predict(model, rows, version, timeout, ids), _large(rows)
+        )
+
+    async def send_actuals(
+        self, model: str, ids: Any, actuals: Any, *, timeout: float | None = None
+    ) -> int:
+        return await self._run(self._steps.send_actuals(model, ids, actuals, timeout), _large(ids))
 
     async def ready(
         self, model: str | None = None, version: Version = None, *, timeout: float | None = None

@@ -36,21 +36,43 @@ class Client(BaseClient):
         self._transport.close()
 
     def predict(
-        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+        self,
+        model: str,
+        rows: Any,
+        version: Version = None,
+        *,
+        ids: Any = None,
+        timeout: float | None = None,
     ) -> NDArray[np.float64]:
         """One prediction for each row. Unusual values draw one `InputWarning`.
 
         `rows` is a pandas or polars frame, one dict, a dict of columns, a list of dicts or of
         lists, or an array in schema order, of any length. One version answers them all: `version`,
         or else the server's choice. Raises `InvalidInput`, naming the row and the feature.
+        `ids` are text or integers, one for each row, by which `send_actuals` can refer to them.
         """
-        return self.predict_detailed(model, rows, version, timeout=timeout).plain()
+        return self.predict_detailed(model, rows, version, ids=ids, timeout=timeout).plain()
 
     def predict_detailed(
-        self, model: str, rows: Any, version: Version = None, *, timeout: float | None = None
+        self,
+        model: str,
+        rows: Any,
+        version: Version = None,
+        *,
+        ids: Any = None,
+        timeout: float | None = None,
     ) -> Prediction:
         """As `predict`, with the version, the intervals, and the warnings as a list."""
-        return self._run(self._steps.predict(model, rows, version, timeout))
+        return self._run(self._steps.predict(model, rows, version, timeout, ids))
+
+    def send_actuals(
+        self, model: str, ids: Any, actuals: Any, *, timeout: float | None = None
+    ) -> int:
+        """Store the actual value of each row that had one of `ids`, and return their count.
+
+        Both are lists, arrays or series. The server must be recording.
+        """
+        return self._run(self._steps.send_actuals(model, ids, actuals, timeout))
 
     def ready(
         self, model: str | None = None, version: Version = None, *, timeout: float | None = None

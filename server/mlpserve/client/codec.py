@@ -4,23 +4,26 @@ The rows pass through the model's own validator here, so every form that a local
 read in the same way, a fault is found before anything is sent, and other columns never leave.
 """
 
-from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from mlpserve.errors import InvalidInput
 from mlpserve.features.encoded import UNSEEN, Matrix
-from mlpserve.features.kinds import Category, Feature
+from mlpserve.features.ids import read_ids
+from mlpserve.features.kinds import Category, Feature, Time
 from mlpserve.features.schema import Schema
-from mlpserve.features.validator import Validator
-from mlpserve.protocol.tensors import MATRIX, Tensor, pack_text
+from mlpserve.features.validator import Rows, Validator
+from mlpserve.protocol.tensors import IDS, MATRIX, Tensor, pack_text
 from mlpserve.scoring.frames import to_rows
 
 _TIME = np.dtype([("length", "<u4"), ("text", "S26"), ("zone", "S1")])
 _ENVELOPE_BYTES = 512  # of a request around its inputs, at most
 _TENSOR_BYTES = 112  # of an input around its name and values, at most
 _UNSEEN_CHARACTERS = 200  # more than a warning shows
+_NULL = pack_text([""])
 
 _NOT_READING = {"nullable", "optional", "seen", "minimum", "maximum", "parts", "weights", "effects"}
 _NOT_READING |= {"day_effects", "latest"}
@@ -30,120 +33,150 @@ class Codec:
     """Stateless once built, so any thread may call it."""
 
     def __init__(self, schema: Schema) -> None:
-        self.as_sent = [at for at, one in enumerate(schema.features) if one.travels_as_sent]
-        self.schema, self.validator = schema, Validator(schema, keep_sent=bool(self.as_sent))
         # Schemas that agree on this make the same tensors of any rows that they both accept.
         self.reading = [feature.model_dump(exclude=_NOT_READING) for feature in schema.features]
-        self.texts: dict[int, _Levels | _Times] = {
-            column: _Levels(feature) if isinstance(feature, Category) else _Times()
-            for column, feature in enumerate(schema.features)
-            if not (feature.numeric or feature.travels_as_sent)
-        }
-        self.row_bytes = sum(texts.widest for texts in self.texts.values())
-        self.row_bytes += 8 * sum(feature.numeric for feature in schema.features)
+        self.texts = {at: _packer(one) for at, one in enumerate(schema.features) if not one.numeric}
+        kept = {schema.names[at] for at, one in self.texts.items() if not isinstance(one, _Times)}
+        self.schema, self.validator = schema, Validator(schema, keep_sent=kept)
         # JSON may spell a character in 6 bytes.
-        names = sum(_TENSOR_BYTES + 6 * len(name) for name in schema.names)
+        names = sum(_TENSOR_BYTES + 6 * len(name) for name in (*schema.names, IDS))
         self.head_bytes = _ENVELOPE_BYTES + names
 
 
 class Encoded:
     """Validated rows, any run of which can be sent. Raises `InvalidInput`."""
 
-    def __init__(self, rows: Any, codec: Codec) -> None:
+    def __init__(self, rows: Any, codec: Codec, ids: Any = None) -> None:
         valid, schema = to_rows(rows, codec.validator), codec.schema
         self.count, self._matrix, self._codec = valid.count, valid.matrix, codec
-        self._doubtful: dict[int, dict[int, bytes]] = {}
-        self._head_bytes = codec.head_bytes
-        for (row, column), value in (valid.doubtful or {}).items():
-            packed = codec.texts[column].pack_as_sent(value)
-            self._doubtful.setdefault(column, {})[row] = packed
-            self._head_bytes += len(packed)
-        sent = valid.sent or {}
-        self._as_sent = {at: _packed(schema.features[at], sent[at]) for at in codec.as_sent}
-        self._row_bytes = codec.row_bytes
-        self._row_bytes += sum(max(map(len, texts)) for texts in self._as_sent.values())
+        # For each column of text: the rows that do not follow from the matrix, already packed.
+        self._own = {at: packer.own(valid, at) for at, packer in codec.texts.items()}
+        self._row_bytes = 8 * (len(schema.features) - len(codec.texts))
+        for at, packer in codec.texts.items():
+            self._row_bytes += max(packer.widest, max(map(len, self._own[at].values()), default=0))
+        self._ids = None if ids is None else read_ids(ids, self.count)
+        if self._ids:
+            if IDS in schema.names:
+                raise InvalidInput(f'the feature "{IDS}" takes the name that ids travel under')
+            self._row_bytes += 4 + max(map(len, map(str.encode, self._ids)))
         # Named rows travel by name, so that no change of order on the server can mix them up.
         self._whole = schema.numeric and MATRIX not in schema.names and _positional(rows)
 
     def rows_within(self, size: int) -> int:
-        return max((size - self._head_bytes) // self._row_bytes, 1)
+        return max((size - self._codec.head_bytes) // self._row_bytes, 1)
 
     def inputs(self, start: int, stop: int) -> list[Tensor]:
         piece, shape = self._matrix[start:stop], (stop - start, 1)
         if self._whole:
-            return [Tensor(MATRIX, "FP64", (len(piece), piece.shape[1]), _pack_numbers(piece))]
-        return [
-            Tensor(one.name, "FP64" if one.numeric else "BYTES", shape, self._pack(at, start, stop))
-            for at, one in enumerate(self._codec.schema.features)
-        ]
+            inputs = [Tensor(MATRIX, "FP64", (len(piece), piece.shape[1]), _pack_numbers(piece))]
+        else:
+            inputs = [
+                Tensor(name, "BYTES", shape, self._pack_text(at, column, start))
+                if at in self._own
+                else Tensor(name, "FP64", shape, _pack_numbers(column))
+                for at, (name, column) in enumerate(
+                    zip(self._codec.schema.names, piece.T, strict=True)
+                )
+            ]
+        if self._ids:
+            inputs.append(Tensor(IDS, "BYTES", shape, pack_text(self._ids[start:stop])))
+        return inputs
 
-    def _pack(self, column: int, start: int, stop: int) -> bytes:
-        values = self._matrix[start:stop, column]
-        if column in self._as_sent:
-            return b"".join(self._as_sent[column][start:stop])
-        if column not in self._codec.texts:
-            return _pack_numbers(values)
-        sent = self._doubtful.get(column, {}).items()
-        own = {row - start: text for row, text in sent if start <= row < stop}
-        return self._codec.texts[column].pack(values, own)
+    def _pack_text(self, at: int, column: Matrix, start: int) -> bytes:
+        packer, own = self._codec.texts[at], self._own[at]
+        if not own and isinstance(packer, _Times):
+            return packer.records(column).tobytes()
+        items = packer.items(column)
+        return b"".join(map(own.get, range(start, start + len(items)), items) if own else items)
+
+
+class _AsSent:
+    """Values whose encoding loses what was written. Each distinct one is packed once."""
+
+    widest = len(_NULL)
+
+    def __init__(self, feature: Feature) -> None:
+        self._feature = feature
+
+    def items(self, encoded: Matrix) -> list[bytes]:
+        return [_NULL] * len(encoded)
+
+    def own(self, valid: Rows, at: int) -> dict[int, bytes]:
+        return dict(enumerate(map(lru_cache(None, typed=True)(self._pack), (valid.sent or {})[at])))
+
+    def _pack(self, value: object) -> bytes:
+        blank = value is None or not str(value).strip()  # which is null
+        return _NULL if blank else pack_text([_encodable(self._feature.as_text(value))])
 
 
 class _Levels:
-    """A category's levels, each packed once.
-
-    The validator keeps only as many unseen values as there can be warnings. The rest all mean the
-    same to the model, and travel as a text that is too long to be any level.
-    """
+    """A category's levels are each packed once. Unseen values travel as they came."""
 
     def __init__(self, feature: Category) -> None:
-        self._stranger = "?" * (max(map(len, feature.levels)) + 1)
-        texts = (*feature.levels, "", self._stranger)  # blank is null, and `UNSEEN` is the last
-        self._packed = np.array([pack_text([text]) for text in texts], dtype=object)
+        self._feature, self._stranger = feature, "?" * (max(map(len, feature.levels)) + 1)
+        self._packed = np.array([*(pack_text([one]) for one in feature.levels), _NULL], object)
         self.widest = max(map(len, self._packed))
 
-    def pack(self, codes: Matrix, unseen: Mapping[int, bytes] | None = None) -> bytes:
-        places = np.where(np.isnan(codes), UNSEEN - 1, codes).astype(np.intp)
-        items = self._packed[places].tolist()
-        for row, text in (unseen or {}).items():
-            items[row] = text
-        return b"".join(items)
+    def items(self, encoded: Matrix) -> list[bytes]:
+        places = np.where(np.isnan(encoded), UNSEEN, encoded).astype(np.intp)  # -1 picks the null
+        found: list[bytes] = self._packed[places].tolist()
+        return found
 
-    def pack_as_sent(self, value: object) -> bytes:
-        text = _encodable(str(value))
-        if len(text) > _UNSEEN_CHARACTERS:
+    def own(self, valid: Rows, at: int) -> dict[int, bytes]:
+        sent, unseen = (valid.sent or {})[at], np.flatnonzero(valid.matrix[:, at] == UNSEEN)
+        return {row: self._pack(sent[row]) for row in unseen.tolist()}
+
+    def _pack(self, value: object) -> bytes:
+        text = _encodable(self._feature.as_text(value))
+        if len(text) > _UNSEEN_CHARACTERS:  # Cut short, it must stay too long to be any level.
             text = text[:_UNSEEN_CHARACTERS] + self._stranger
         return pack_text([text])
 
 
 class _Times:
-    """Times go as UTC, since the validator has already applied the feature's time-zone rule."""
+    """Times go as ISO 8601, to which the validator has applied the feature's time-zone rule."""
 
     widest = _TIME.itemsize
 
-    def pack(self, seconds: Matrix, doubtful: Mapping[int, bytes] | None = None) -> bytes:
+    def __init__(self, feature: Time) -> None:
+        self._zone = b"Z" if feature.utc else b" "
+
+    def records(self, seconds: Matrix) -> NDArray[np.void]:
         packed = np.empty(len(seconds), _TIME)
-        packed["length"], packed["zone"] = _TIME.itemsize - 4, b"Z"
+        packed["length"], packed["zone"] = _TIME.itemsize - 4, self._zone
         packed["text"] = np.rint(seconds * 1e6).astype("datetime64[us]")
         packed[np.isnan(seconds)] = _TIME.itemsize - 4, b" " * _TIME["text"].itemsize, b" "
-        if not doubtful:
-            return packed.tobytes()
-        return b"".join([doubtful.get(row) or item.tobytes() for row, item in enumerate(packed)])
+        return packed
 
-    def pack_as_sent(self, value: object) -> bytes:
-        return pack_text([str(value)])
+    def items(self, encoded: Matrix) -> list[bytes]:
+        found: list[bytes] = self.records(encoded).view(f"V{_TIME.itemsize}").tolist()
+        return found
+
+    def own(self, valid: Rows, at: int) -> dict[int, bytes]:
+        """Those that draw a warning, which quotes them."""
+        doubtful = (valid.doubtful or {}).items()
+        return {row: pack_text([str(value)]) for (row, column), value in doubtful if column == at}
 
 
-def _packed(feature: Feature, values: Sequence[object]) -> list[bytes]:
-    @lru_cache(maxsize=None, typed=True)
-    def pack(value: object) -> bytes:
-        blank = value is None or not str(value).strip()  # which is null
-        return pack_text(["" if blank else _encodable(feature.as_text(value))])
-
-    return [*map(pack, values)]
+def _packer(feature: Feature) -> _AsSent | _Levels | _Times:
+    if isinstance(feature, Time):
+        return _Times(feature)
+    if isinstance(feature, Category) and not feature.travels_as_sent:
+        return _Levels(feature)
+    return _AsSent(feature)
 
 
 def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
+
+
+def as_list(values: Any) -> Any:
+    """An array, a series, a tuple or a range as a list of Python's own values."""
+    if isinstance(values, list | tuple | range):
+        return [one.item() if isinstance(one, np.generic) else one for one in values]
+    if hasattr(values, "to_list"):
+        return as_list(values.to_list())
+    return values.tolist() if isinstance(values, np.ndarray) else values
 
 
 def _pack_numbers(values: Matrix) -> bytes:

@@ -8,7 +8,7 @@ from mlpserve.errors import MlpserveError, Overloaded, Unavailable
 from mlpserve.features.schema import Schema
 from mlpserve.protocol.tensors import Tensor
 
-Kind = Literal["infer", "server", "ready", "model_ready", "interface", "index"]
+Kind = Literal["infer", "server", "ready", "model_ready", "interface", "index", "actuals"]
 
 
 class Ask(NamedTuple):
@@ -18,6 +18,8 @@ class Ask(NamedTuple):
     model: str = ""
     version: str = ""
     inputs: Sequence[Tensor] = ()
+    ids: Sequence[str] = ()
+    actuals: Sequence[float] = ()
 
 
 class Transport(Protocol):

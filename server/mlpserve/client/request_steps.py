@@ -7,6 +7,7 @@ for it, or seconds to sleep. It is sent the answer, or thrown the failure.
 import math
 import random
 import re
+import sys
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mlpserve.client.codec import Codec, Encoded
+from mlpserve.client.codec import Codec, Encoded, as_list
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Ask, ModelMetadata, Transient
 from mlpserve.errors import (
@@ -30,6 +31,7 @@ from mlpserve.errors import (
 from mlpserve.features.schema import Schema
 from mlpserve.features.validator import MAX_WARNINGS
 from mlpserve.prediction import Prediction
+from mlpserve.protocol import actuals
 from mlpserve.protocol.codec import MALFORMED
 
 T = TypeVar("T")
@@ -40,6 +42,7 @@ Version = int | str | None
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _LONGEST_TIMEOUT = 1e6  # what "none" means: sockets and gRPC both want a finite number
 _CACHE_SECONDS = 10
+_ACTUALS_ROWS = 20_000
 # The server decodes a larger request on a thread, one at a time, and neither side's caches hold it.
 _PIECE_BYTES = 1 << 20
 # Only these can be one segment of a path, whatever a proxy or the server decodes on the way.
@@ -89,21 +92,38 @@ class RequestSteps:
         return (yield from self._metadata(*_named(model, version), self._deadline(timeout)))
 
     def predict(
-        self, model: str, rows: Any, version: Version, timeout: float | None
+        self, model: str, rows: Any, version: Version, timeout: float | None, ids: Any = None
     ) -> Steps[Prediction]:
         deadline, key = self._deadline(timeout), _named(model, version)
+        ids = None if ids is None else as_list(ids)
         known = self._cached(key) or (yield from self._fetch(key, deadline))
         with suppress(InvalidInput):
-            return (yield from self._predict(known, key[1], rows, deadline))
+            return (yield from self._predict(known, key[1], rows, ids, deadline))
         # The schema may have changed, or a canary's may differ. This time, neither can be so.
         known = yield from self._fetch(key, deadline)
-        return (yield from self._predict(known, known.version, rows, deadline))
+        return (yield from self._predict(known, known.version, rows, ids, deadline))
+
+    def send_actuals(self, model: str, ids: Any, values: Any, timeout: float | None) -> Steps[int]:
+        """Nothing is sent unless all of it is valid. A piece that is repeated does no harm."""
+        deadline, name = self._deadline(timeout), _named(model, None)[0]
+        ids, values = actuals.checked(as_list(ids), as_list(values), sys.maxsize)
+        start, size = 0, _ACTUALS_ROWS
+        while start < len(ids):
+            part = slice(start, start + size)
+            try:
+                ask = Ask("actuals", name, ids=ids[part], actuals=values[part].tolist())
+                yield from self._ask(ask, deadline)
+                start += size
+            except TooLarge:
+                if not (size := len(ask.ids) // 2):
+                    raise
+        return len(ids)
 
     def _predict(
-        self, known: _CachedModel, pin: str, rows: Any, deadline: float
+        self, known: _CachedModel, pin: str, rows: Any, ids: Any, deadline: float
     ) -> Steps[Prediction]:
         """Send the pieces in turn. Whichever version answers the first answers them all."""
-        encoded = Encoded(rows, known.codec)
+        encoded = Encoded(rows, known.codec, ids)
         size = min(known.most_rows, encoded.rows_within(known.most_bytes))
         answers: dict[int, Prediction] = {}
         start = 0
@@ -124,7 +144,7 @@ class RequestSteps:
                 key = (known.model, answer.model_version)
                 other = self._cached(key) or (yield from self._fetch(key, deadline))
                 if other.codec.reading != known.codec.reading:
-                    return (yield from self._predict(other, other.version, rows, deadline))
+                    return (yield from self._predict(other, other.version, rows, ids, deadline))
             answers[start], start, pin = answer, stop, answer.model_version
         values = np.concatenate([answer.values for answer in answers.values()], axis=1)
         return Prediction(pin, values, _joined_warnings(answers))
@@ -157,7 +177,7 @@ class RequestSteps:
             raise self._endpoint.unreadable_reply() from None
 
     def _ask(self, ask: Ask, deadline: float) -> Steps[Any]:
-        """No request changes the server, so any may be repeated; only `Transient` is worth it."""
+        """Any request may be repeated with no harm, but only `Transient` is worth it."""
         attempt = 0
         while (left := deadline - monotonic()) > 0:
             try:

@@ -8,7 +8,7 @@ import orjson
 from mlpserve.client.endpoint import Endpoint
 from mlpserve.client.messages import Ask, Kind, failure
 from mlpserve.errors import MlpserveError, ModelFault, Unavailable
-from mlpserve.protocol import infer_rest
+from mlpserve.protocol import actuals, infer_rest
 from mlpserve.protocol.codec import MALFORMED
 from mlpserve.protocol.http import STATUSES
 from mlpserve.protocol.tensors import remarks
@@ -16,6 +16,7 @@ from mlpserve.protocol.tensors import remarks
 _LENGTH = infer_rest.LENGTH_HEADER.decode()
 _ROUTES: dict[Kind, tuple[str, str]] = {
     "infer": ("POST", "/v2/models/{}/infer"),
+    "actuals": ("POST", "/v1/models/{}:actuals"),
     "server": ("GET", "/v2"),
     "ready": ("GET", "/v2/health/ready"),
     "model_ready": ("GET", "/v2/models/{}/ready"),
@@ -33,11 +34,14 @@ def write(
     method, route = _ROUTES[ask.kind]
     model = f"{ask.model}/versions/{ask.version}" if ask.version else ask.model
     path = endpoint.prefix + route.format(model)
+    if ask.kind == "actuals":
+        headers = endpoint.headers | {"content-type": "application/json"}
+        return method, path, headers, actuals.write_request(ask.ids, ask.actuals)
     if ask.kind != "infer":
         return method, path, endpoint.headers, b'{"ready":true}' if ask.kind == "index" else None
     # In the body, since the server is quickest with headers that it has seen before.
-    body, headers = infer_rest.write_request(ask.inputs, timeout=int(seconds * 1e6) + 1)
-    return method, path, {**endpoint.headers, **headers}, body
+    body, own = infer_rest.write_request(ask.inputs, timeout=int(seconds * 1e6) + 1)
+    return method, path, {**endpoint.headers, **own}, body
 
 
 def read(endpoint: Endpoint, ask: Ask, status: int, headers: Mapping[str, str], body: bytes) -> Any:
@@ -56,6 +60,8 @@ def _described(ask: Ask, found: Any) -> Any:
     match ask.kind:
         case "ready" | "model_ready":
             return found["ready"]
+        case "actuals":
+            return found["stored"]
         case "index":
             return [(one["name"], one["version"]) for one in found]
         case "server":

@@ -18,6 +18,7 @@ from mlpserve_proto import inference_pb2 as pb
 
 _METHODS: dict[Kind, str] = {
     "infer": "ModelInfer",
+    "actuals": "ModelActuals",
     "server": "ServerMetadata",
     "ready": "ServerReady",
     "model_ready": "ModelReady",
@@ -100,6 +101,9 @@ def _write(ask: Ask) -> bytes:
     match ask.kind:
         case "infer":
             return infer_grpc.write_request(ask.model, ask.version, ask.inputs)
+        case "actuals":
+            request = pb.ModelActualsRequest(name=ask.model, ids=ask.ids, actuals=ask.actuals)
+            return request.SerializeToString()
         case "model_ready":
             return pb.ModelReadyRequest(name=ask.model, version=ask.version).SerializeToString()
         case "interface":
@@ -115,6 +119,8 @@ def _read(endpoint: Endpoint, ask: Ask, payload: bytes) -> Any:
             return infer_grpc.read_reply(payload).prediction()
         reply = getattr(pb, f"{_METHODS[ask.kind]}Response").FromString(payload)
         match ask.kind:
+            case "actuals":
+                return reply.stored
             case "interface":
                 return orjson.loads(reply.interface)
             case "index":

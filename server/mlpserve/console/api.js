@@ -31,10 +31,15 @@ export const getText = async (path) => (await send(path)).text();
 
 export const getJson = async (path) => (await send(path)).json();
 
-/** These rows are made up, so they are kept out of the model's drift. */
+/** These rows are made up, so they are kept out of the model's drift and records. */
 export async function predict({ name, version }, instances) {
   const body = JSON.stringify({ instances, drift: false });
   return (await send(`${modelPath(name, version)}:predict`, { method: "POST", body })).json();
+}
+
+export async function explain({ name, version }, instances) {
+  const body = JSON.stringify({ instances });
+  return (await send(`${modelPath(name, version)}:explain`, { method: "POST", body })).json();
 }
 
 /** Throws an error with the server's sentence and its `details`. */

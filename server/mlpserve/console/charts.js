@@ -1,7 +1,7 @@
 // Charts. Everything is placed in percent, so they stretch to any width with no script.
 
 import { el, svg } from "./dom.js";
-import { figure, roundStep } from "./figures.js";
+import { counted, figure, roundStep } from "./figures.js";
 
 const STRETCHED = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 const ROOM_ACROSS = 36; // characters that the labels under a chart can take on a phone
@@ -40,6 +40,20 @@ class Axis {
   }
 }
 
+const longest = (axis) => Math.max(...axis.ticks(7).map((tick) => axis.label(tick).length));
+
+const key = (kind, text) => el("span.key", {}, el(`i.${kind}`), text);
+
+function gridLines(height) {
+  return height.ticks(7).map((tick) => {
+    const y = `${100 - height.place(tick)}%`;
+    return [
+      svg("line", { class: "grid", x2: "100%", y1: y, y2: y }),
+      svg("text", { x: -8, y, dy: 4, "text-anchor": "end" }, height.label(tick)),
+    ];
+  });
+}
+
 /** `y` against `x`, in a band from `lower` to `upper`. Pointer and arrow keys read values off it. */
 export function curve({ x, y, lower, upper, across, up, here, prediction }) {
   const along = new Axis(x);
@@ -48,19 +62,13 @@ export function curve({ x, y, lower, upper, across, up, here, prediction }) {
   const top = (value) => `${100 - height.place(value)}%`;
   const points = (values) =>
     values.map((v, at) => `${along.place(x[at])},${100 - height.place(v)}`);
-  const longest = (axis) => Math.max(...axis.ticks(7).map((tick) => axis.label(tick).length));
 
   const rule = svg("line", { class: "rule", y2: "100%" });
   const spot = svg("circle", { class: "spot", r: 4 });
   const drawing = svg(
     "svg",
     { "aria-hidden": "true" },
-    height
-      .ticks(7)
-      .map((tick) => [
-        svg("line", { class: "grid", x2: "100%", y1: top(tick), y2: top(tick) }),
-        svg("text", { x: -8, y: top(tick), dy: 4, "text-anchor": "end" }, height.label(tick)),
-      ]),
+    gridLines(height),
     along
       .ticks(Math.min(Math.max(ROOM_ACROSS / (longest(along) + 1), 2), 8))
       .map((tick) =>
@@ -124,7 +132,6 @@ export function curve({ x, y, lower, upper, across, up, here, prediction }) {
   }
 
   point((along.place(here ?? x[0]) / 100) * (x.length - 1));
-  const key = (kind, text) => el("span.key", {}, el(`i.${kind}`), text);
   return el(
     "figure.curve",
     {},
@@ -161,6 +168,57 @@ export function ranges({ values, y, lower, upper, up, here, unlisted }) {
   const more = unlisted ? `; ${figure(unlisted)} more are not shown` : "";
   const caption = el("caption.axis", {}, `${up} for each category${more}`);
   return el("div.scroll", { tabindex: 0 }, el("table.ranges", {}, caption, el("tbody", {}, rows)));
+}
+
+/** Each period's RMSE as a bar and its bias as a dot, under a line at the `expected` RMSE. */
+export function history(periods, seconds, expected) {
+  const starts = periods.map(({ start }) => Date.parse(start) / 1000);
+  const end = starts.at(-1) + seconds;
+  const along = new Axis([starts[0], end]);
+  const measured = periods.flatMap(({ rmse, bias }) => [rmse, bias]);
+  const height = new Axis([0, expected ?? 0, ...measured], 0.05);
+  const top = (value) => `${100 - height.place(value)}%`;
+  const clock = (time) => new Date(time * 1000).toISOString().replace("T", " ");
+  const [from, to] = seconds >= 86_400 ? [0, 10] : seconds >= 60 ? [5, 16] : [11, 19];
+  const slot = (seconds / along.spread) * 100;
+  const width = Math.min(slot * 0.8, 8);
+
+  const marks = periods.map(({ rows, rmse, bias }, at) => {
+    const middle = along.place(starts[at] + seconds / 2);
+    const scores = `RMSE ${figure(rmse)}, bias ${figure(bias)}, ${counted(rows, "row")}`;
+    return svg(
+      "g",
+      {},
+      svg("title", {}, `${clock(starts[at]).slice(0, 19)}: ${scores}`),
+      svg("rect", {
+        class: "column",
+        x: `${middle - width / 2}%`,
+        y: top(rmse),
+        width: `${width}%`,
+        height: `${height.place(rmse) - height.place(0)}%`,
+      }),
+      svg("circle", { class: "here", r: 4.5, cx: `${middle}%`, cy: top(bias) }),
+    );
+  });
+  const label = (time, x, anchor) =>
+    svg("text", { x, y: "100%", dy: 18, "text-anchor": anchor }, clock(time).slice(from, to));
+  const known = Number.isFinite(expected);
+  const drawing = svg(
+    "svg",
+    { role: "img", "aria-label": `RMSE and bias in ${counted(periods.length, "period")}` },
+    gridLines(height),
+    marks,
+    known && svg("line", { class: "aim", x2: "100%", y1: top(expected), y2: top(expected) }),
+    label(starts[0], 0, "start"),
+    label(end, "100%", "end"),
+  );
+  return el(
+    "figure",
+    {},
+    el("div.plot", { "--left": `${longest(height) + 1.5}ch`, "--right": "1ch" }, drawing),
+    el("div.axis.across", {}, "time of the prediction (UTC)"),
+    el("figcaption", {}, key("column", "RMSE"), key("here", "bias"), known && key("aim", "expected RMSE")),
+  );
 }
 
 /** A bar for each of `values`, the latest at the right of `slots`. NaN leaves a gap. */

@@ -5,7 +5,8 @@ import { counted, figure } from "./figures.js";
 
 const FULL_BAR = 4; // thresholds
 
-export function driftView({ version, status, message, rows, threshold, features, prediction }) {
+export function driftView(report) {
+  const { version, status, message, rows, threshold, features, prediction, unmeasured } = report;
   if (!features) return el("p.soft.sentence", {}, `${message}.`);
 
   function row(name, { score, drifted }) {
@@ -29,9 +30,11 @@ export function driftView({ version, status, message, rows, threshold, features,
     el(
       "p.soft",
       {},
-      el(`span.badge.${status === "drifted" ? "bad" : "good"}`, {}, status),
+      el(`span.badge.${status === "drifted" ? "bad" : ""}`, {}, status),
       ` Version ${version}'s latest ${counted(rows, "row")}. Each bar is a population stability`,
       ` index; past the mark at ${figure(threshold)} is drift.`,
+      unmeasured.length > 0 && ` Not measured, since dates always move on: ${unmeasured.join(", ")}.`,
+      " Stable inputs do not show that the predictions are accurate.",
     ),
     el("table", {}, el("tbody", {}, body)),
   ];

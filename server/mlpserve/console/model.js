@@ -1,5 +1,6 @@
-// One model's page: its versions and traffic, and one version's form and drift.
+// One model's page: its versions and traffic, and one version's form, accuracy and drift.
 
+import { accuracyView } from "./accuracy.js";
 import { getJson, getText, modelPath } from "./api.js";
 import { card, el, fill } from "./dom.js";
 import { driftView } from "./drift.js";
@@ -8,7 +9,8 @@ import { Playground } from "./playground.js";
 import { Traffic } from "./traffic.js";
 import { versionTable } from "./versions.js";
 
-const DRIFT_MS = 10_000; // it changes slowly, and is the dearest thing to ask of the server
+const DRIFT_MS = 10_000; // it changes slowly, and is dear to ask of the server
+const ACCURACY_MS = 30_000; // each look may make the server read every record of the model
 const DAMAGED_MS = 30_000; // each look makes the server read every bundle of the model
 
 export class ModelPage {
@@ -17,6 +19,8 @@ export class ModelPage {
   #trouble = el("p.notice.bad", { role: "alert" });
   #versions = el("div.scroll");
   #trying = el("div.trying");
+  #accuracy = el("div");
+  #accuracyAsked = { version: null, due: 0 };
   #drift = el("div");
   #driftDue = 0;
   #traffic;
@@ -33,6 +37,7 @@ export class ModelPage {
       card("versions", "Versions", null, this.#versions),
       this.#trying,
       this.#traffic.element,
+      card("accuracy", "Live accuracy", null, this.#accuracy),
       card("drift", "Drift against training", null, this.#drift),
     ];
   }
@@ -49,12 +54,15 @@ export class ModelPage {
       await this.#open(version, manifest);
       const canary = status.versions.some(({ role }) => role === "canary");
       this.#playground.pin(canary || version !== status.live_version);
+      this.#readAccuracy(version); // not awaited, since it can take seconds
       await this.#readDrift(version);
       const failing = status.versions.find((one) => one.device_fault);
       fill(this.#trouble, status.error ?? failing?.device_fault);
     } catch (error) {
       fill(this.#trouble, error.message);
       this.#driftDue = 0;
+      this.#accuracyAsked = { version: null, due: 0 };
+      fill(this.#accuracy, el("p.soft", {}, "Nothing to measure."));
       fill(this.#drift, el("p.soft", {}, "Nothing to compare."));
       if (this.#playground?.model.version !== version) this.#close();
     }
@@ -69,6 +77,20 @@ export class ModelPage {
     this.#manifests = { listed, due, versions };
   }
 
+  async #readAccuracy(version) {
+    const before = this.#accuracyAsked;
+    if (before.version === version && performance.now() < before.due) return;
+    if (before.version !== version) fill(this.#accuracy, el("p.soft", {}, "Measuring."));
+    const asked = (this.#accuracyAsked = { version, due: Infinity });
+    const view = this.#server.recording
+      ? await getJson(`${modelPath(this.name, version)}/accuracy`).then(accuracyView, (error) =>
+          el("p.fault.sentence", {}, error.message),
+        )
+      : el("p.soft", {}, "To measure it, serve with ", el("code", {}, "--records DIR"), ".");
+    asked.due = performance.now() + ACCURACY_MS;
+    if (asked === this.#accuracyAsked) fill(this.#accuracy, view);
+  }
+
   async #readDrift(version) {
     if (performance.now() < this.#driftDue) return;
     fill(this.#drift, driftView(await getJson(`${modelPath(this.name, version)}/drift`)));
@@ -80,7 +102,8 @@ export class ModelPage {
     this.#driftDue = 0;
     const { schema, typical } = await getJson(modelPath(this.name, version));
     const intervals = manifest?.metrics?.intervals;
-    const model = { name: this.name, version, schema, typical, intervals };
+    const scoredOn = manifest?.metrics?.recalibration ? "recalibration" : "test";
+    const model = { name: this.name, version, schema, typical, intervals, scoredOn };
     this.#playground = new Playground(model, this.#server, this.#playground?.edits);
     this.#trying.replaceChildren(...this.#playground.elements);
     const target = schema.target ? el("b", {}, schema.target) : "a number";

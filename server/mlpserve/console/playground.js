@@ -1,8 +1,9 @@
-// Trying one version: the form, its prediction, the what-if curve and the call to copy.
+// Trying one version: the form, its prediction, the what-if curve, its explanation and the call to copy.
 
 import { predict } from "./api.js";
 import { Calls } from "./calls.js";
 import { card, el, fill } from "./dom.js";
+import { Explanation } from "./explanation.js";
 import { field } from "./fields.js";
 import { figure, percent } from "./figures.js";
 import { WhatIf } from "./whatif.js";
@@ -12,6 +13,7 @@ const TYPING_MS = 120;
 export class Playground {
   #fields;
   #whatIf;
+  #explanation;
   #calls;
   #result = el("div.result", { id: "result", role: "status" });
   #timer = null;
@@ -22,6 +24,7 @@ export class Playground {
     this.model = model;
     this.edits = edits;
     this.#whatIf = new WhatIf(model, server);
+    this.#explanation = new Explanation(model);
     this.#calls = new Calls(model, server);
     this.#fields = model.schema.features.map((feature, index) => {
       const { name } = feature;
@@ -42,6 +45,7 @@ export class Playground {
     this.elements = [
       card("predict", "Predict", el("span.soft", {}, `version ${model.version}`), form),
       this.#whatIf.element,
+      this.#explanation.element,
       this.#calls.element,
     ];
     this.#send();
@@ -73,6 +77,7 @@ export class Playground {
     fill(this.#result, failed ? this.#refusal(reply) : this.#answer(reply));
     this.#calls.show({ row, reply: failed ? { error: reply.message } : reply });
     this.#whatIf.show(failed ? null : { row, prediction: reply.predictions[0] });
+    this.#explanation.show(failed ? null : row);
   }
 
   #refusal({ message, details = [] }) {
@@ -85,6 +90,7 @@ export class Playground {
     const spread = lower ? upper[0] - lower[0] : 0;
     const shown = (number) => figure(number, { spread, digits: lower ? 4 : 6 });
     const { nominal, coverage } = this.model.intervals ?? {};
+    const { scoredOn } = this.model;
     const name = nominal ? `${percent(nominal)} interval` : "Interval";
     const unusual = warnings.map(({ feature }) => feature).filter(Boolean);
     return [
@@ -92,7 +98,7 @@ export class Playground {
       el("b", { id: "prediction" }, shown(value)),
       lower && el("p", { id: "interval" }, `${name}: ${shown(lower[0])} to ${shown(upper[0])}`),
       Number.isFinite(coverage) &&
-        el("small", {}, `Intervals held ${percent(coverage)} of test rows`),
+        el("small", {}, `Intervals held ${percent(coverage)} of ${scoredOn} rows`),
       unusual.length > 0 && el("p.warning", {}, `Unlike the training rows: ${unusual.join(", ")}.`),
     ];
   }

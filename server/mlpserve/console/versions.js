@@ -6,7 +6,7 @@ import { figure, percent } from "./figures.js";
 
 const SCORES = { rmse: "RMSE", mae: "MAE", r2: "R²" };
 // The rows that a score can come from, the most telling first. "table" is an import's.
-const PARTS = ["test", "validation", "table", "train"];
+const PARTS = ["recalibration", "test", "validation", "table", "train"];
 const TONES = { live: "good", canary: "warn", refused: "bad" };
 
 export function versionTable(status, manifests, shown) {

@@ -50,8 +50,9 @@ class Rows:
     doubtful: dict[tuple[int, int], object] | None = None
     # With `keep_sent`: by column, the values as they were sent of each feature that is no number.
     sent: dict[int, list[object]] | None = None
-    observed: bool = True  # False keeps made-up rows out of the drift window
+    observed: bool = True  # False keeps made-up rows out of the drift window and the records
     usual: bool = False  # True if it is already known that no cell is `unusual`
+    ids: list[str] | None = None  # the caller's own, one for each row
 
     @property
     def matrix(self) -> Matrix:
@@ -60,14 +61,25 @@ class Rows:
         self.data = self.data.astype(np.float64, copy=False)
         return self.data
 
+    def piece(self, part: slice) -> "Rows":
+        """Some of the rows, without what their warnings need."""
+        encoded = self.matrix[part]
+        sent = self.sent and {column: values[part] for column, values in self.sent.items()}
+        return Rows(
+            encoded, len(encoded), None, sent, self.observed, ids=self.ids and self.ids[part]
+        )
+
 
 class Validator:
     """Stateless once built, so any thread may call it."""
 
     def __init__(
-        self, schema: Schema, max_rows: int = sys.maxsize, keep_sent: bool = False
+        self, schema: Schema, max_rows: int = sys.maxsize, keep_sent: bool | Set[str] = False
     ) -> None:
-        """`keep_sent` is for callers that need what encoding loses, such as a text's words."""
+        """`keep_sent` is for callers that need what encoding loses, such as a text's words.
+
+        It may name the features to keep. True means all that are not numbers.
+        """
         self.schema = schema
         self.max_rows = max_rows
         features = schema.features
@@ -89,7 +101,8 @@ class Validator:
         # The columns in which `UNSEEN` draws a warning, and those that may draw one for any value.
         self._categories = [i for i, f in enumerate(features) if f.warns_of_unseen]
         self._assuming = [i for i, feature in enumerate(features) if feature.may_assume]
-        self._kept = [i for i, feature in enumerate(features) if keep_sent and not feature.numeric]
+        kept = self.text_names if keep_sent is True else keep_sent or ()
+        self._kept = [i for i, feature in enumerate(features) if feature.name in kept]
         self._markers = any(feature.all_markers for feature in features)
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([f.limits for f in features]).T.copy()
@@ -131,9 +144,12 @@ class Validator:
                 valid.matrix, lambda row, column: self._sent(rows[row], column)
             )
         if self._kept:
-            valid.sent = {
-                column: [self._sent(row, column) for row in rows] for column in self._kept
-            }
+            valid.sent = kept = {}
+            plain = (
+                count == 1 and type(rows[0]) is tuple
+            )  # the usual request, for which calls add up
+            for at in self._kept:
+                kept[at] = [rows[0][at]] if plain else [self._sent(row, at) for row in rows]
         return valid
 
     def flat(self, values: Sequence[Any]) -> Rows:
@@ -165,14 +181,14 @@ class Validator:
 
     def columns(self, columns: Mapping[str, Column]) -> Rows:
         """One column for each feature, by name."""
+        if self._kept and (own := self.own_names(columns.keys())):
+            columns = {own.get(key, key): column for key, column in columns.items()}
         encoded, sent = self._encode_columns(columns)
         self._refuse_faults(encoded, sent)
-        valid, rows = (
-            Rows(encoded, len(encoded), self._doubtful(encoded, sent)),
-            range(len(encoded)),
-        )
+        valid = Rows(encoded, len(encoded), self._doubtful(encoded, sent))
         if self._kept:
-            valid.sent = {column: [sent(row, column) for row in rows] for column in self._kept}
+            names = self.schema.names
+            valid.sent = {at: _cells(columns.get(names[at]), valid.count) for at in self._kept}
         return valid
 
     def sift(self, columns: Mapping[str, Column]) -> tuple[Matrix, Iterator[Remark]]:
@@ -383,6 +399,14 @@ def _by_label(index: int, row: Any) -> Any:
 def cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     """Each true cell's (row, column), row by row."""
     return (divmod(int(flat), mask.shape[1]) for flat in np.flatnonzero(mask))
+
+
+def _cells(column: Column | None, count: int) -> list[object]:
+    if isinstance(column, Coded):
+        return [*map(column.values.__getitem__, column.codes.tolist())]
+    if isinstance(column, list | tuple):
+        return [*column]
+    return [_cell(column, row) for row in range(count)]
 
 
 def _cell(column: Column | None, row: int) -> object:

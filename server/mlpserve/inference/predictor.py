@@ -40,12 +40,13 @@ class Predictor:
         device: str = "cpu",
         max_rows: int = sys.maxsize,
         load: Workload | None = None,
+        keep_sent: bool = False,
     ) -> None:
         """Raises `InvalidBundle`, or `DeviceUnavailable` for a GPU that cannot run the model."""
         placement.check_request(device)
         self.bundle = bundle
         self.schema = bundle.manifest.model_schema
-        self.validator = Validator(self.schema, max_rows)
+        self.validator = Validator(self.schema, max_rows, keep_sent)
         try:
             encoded = Validator(self.schema).rows(bundle.manifest.checks.rows).matrix
         except InvalidInput as error:

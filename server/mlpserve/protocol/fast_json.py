@@ -19,11 +19,14 @@ from msgspec.structs import astuple
 
 from mlpserve.errors import InvalidInput
 from mlpserve.features.encoded import Column, Matrix
+from mlpserve.features.ids import MAX_ID_CHARACTERS
 from mlpserve.features.validator import Rows, Validator
 
 _FEW_VALUES = 200  # below this, NumPy's fixed costs outweigh its speed
 # Any JSON value that orjson reads in the same way, which it does not for a longer integer.
-_Scalar = str | bool | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | None
+_Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Scalar = str | bool | _Integer | float | None
+_Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARACTERS)] | _Integer
 
 
 class NamedRows:
@@ -49,7 +52,11 @@ class NamedRows:
             row: Any = msgspec.defstruct("Row", fields, **strict)
         except ValueError:  # a name holds a character that JSON escapes
             row = None
-        body: Any = [("instances", list[row]), ("signature_name", str, "")]
+        body: Any = [
+            ("instances", list[row]),
+            ("signature_name", str, ""),
+            ("ids", list[_Id] | None, None),
+        ]
         self._decode: Any = msgspec.json.Decoder(msgspec.defstruct("Body", body, **strict)).decode
 
     def read(self, body: bytes) -> Rows | None:
@@ -57,13 +64,18 @@ class NamedRows:
         if len(body) > self._short_bytes and body.count(b"{") > validator.max_rows:
             return None
         try:
-            values = map(astuple, self._decode(body).instances)
+            request = self._decode(body)
+            values = map(astuple, request.instances)
             rows = [*(map(self._drop_ignored, values) if self._drop_ignored else values)]
-            if len(rows) <= self._few_rows:
-                return validator.rows(rows)
-            return self._validate_arrays(rows)
+            few = len(rows) <= self._few_rows
+            valid = validator.rows(rows) if few else self._validate_arrays(rows)
         except (ValueError, TypeError, InvalidInput):
             return None
+        if (ids := request.ids) is not None:
+            if len(ids) != valid.count:
+                return None
+            valid.ids = ids if len(ids) == 1 and type(ids[0]) is str else [*map(str, ids)]
+        return valid
 
     def _validate_arrays(self, rows: list[tuple[Any, ...]]) -> Rows:
         if self._validator.numeric:

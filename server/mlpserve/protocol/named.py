@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from mlpserve.errors import InvalidInput, TooLarge, quote
+from mlpserve.features.ids import read_ids
 from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
 from mlpserve.protocol.codec import Decoded, Model
@@ -39,7 +40,7 @@ def decode_predict(body: bytes, model: Model) -> Decoded:
         rows, encode = _columns(request["inputs"], validator), _encode_outputs
     if "drift" in request:
         rows.observed = request["drift"] is not False
-    return rows, encode, None
+    return _with_ids(rows, request), encode, None
 
 
 def decode_regress(body: bytes, model: Model) -> Decoded:
@@ -56,7 +57,13 @@ def decode_regress(body: bytes, model: Model) -> Decoded:
         if shared := example.keys() & context.keys():
             raise InvalidInput(f'row {row}: {quote(min(shared))} is also in "context"')
     rows = [{key: _single(value) for key, value in (context | one).items()} for one in examples]
-    return model.validator.rows(rows), _encode_results, None
+    return _with_ids(model.validator.rows(rows), request), _encode_results, None
+
+
+def _with_ids(rows: Rows, request: dict[str, Any]) -> Rows:
+    if (ids := request.get("ids")) is not None:
+        rows.ids = read_ids(ids, rows.count)
+    return rows
 
 
 def _instances(rows: Any, validator: Validator) -> Rows:

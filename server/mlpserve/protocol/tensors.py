@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from mlpserve.errors import InvalidInput, Remark, Unlisted, Unsupported, nearest, quote
 from mlpserve.features.encoded import Column
+from mlpserve.features.ids import read_ids
 from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
 
 MATRIX = "features"
+IDS = "_id"
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
     **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
@@ -79,7 +81,27 @@ def remarks(found: Iterable[dict[str, Any]]) -> list[Remark]:
 
 
 def to_rows(tensors: Sequence[Tensor], validator: Validator) -> Rows:
-    """Validate a request's inputs: one tensor for each feature, or the one matrix."""
+    """Validate a request's inputs: one tensor for each feature or the one matrix, and any ids."""
+    if len(tensors) > 1 and IDS not in validator.names:
+        for at, tensor in enumerate(tensors):
+            if tensor.name == IDS:
+                rows = _features([*tensors[:at], *tensors[at + 1 :]], validator)
+                rows.ids = _ids(tensor, rows.count, validator)
+                return rows
+    return _features(tensors, validator)
+
+
+def _ids(tensor: Tensor, rows: int, validator: Validator) -> list[str] | None:
+    try:
+        ids = _flat(tensor, 1, validator)
+        return read_ids(ids if isinstance(ids, list) else ids.tolist(), rows)
+    except InvalidInput:
+        if IDS in validator.schema.ignored:  # A column of the training table may hold anything.
+            return None
+        raise
+
+
+def _features(tensors: Sequence[Tensor], validator: Validator) -> Rows:
     if len(tensors) == 1 and tensors[0].name == MATRIX and MATRIX not in validator.names:
         if not validator.numeric:
             raise InvalidInput("this model has text or dates, so it takes one tensor a feature")

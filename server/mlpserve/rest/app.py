@@ -1,6 +1,7 @@
 """Every route but predictions: health, metadata, reports, drift, metrics and the static pages."""
 
 import asyncio
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from starlette.requests import ClientDisconnect
 from mlpserve.bundles.bundle import REPORT
 from mlpserve.errors import InvalidBundle, InvalidInput, MlpserveError, ModelNotFound, Unavailable
 from mlpserve.protocol.http import error_reply
+from mlpserve.rest import feedback as feedback_routes
 from mlpserve.rest import openapi, tfserving
-from mlpserve.serving import describe
+from mlpserve.serving import describe, feedback
 from mlpserve.serving.monitoring import exposition
 from mlpserve.serving.service import Service
 from mlpserve.serving.typical import typical_row
@@ -42,7 +44,6 @@ _UNSUPPORTED = {
     "trace/setting": "trace settings",
     "/v2/logging": "log settings",
     ":classify": "classification",
-    ":explain": "explanations",
     "/labels/": "version labels",
 }
 _MAX_INDEX_BYTES = 1024
@@ -55,7 +56,7 @@ def build_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={MlpserveError: _refusal, HTTPException: _no_route},
     )
-    for add in (_health, _open_inference, _models, _pages, _console):
+    for add in (_health, feedback_routes.add_routes, _open_inference, _models, _pages, _console):
         add(app.router, service)
     return app
 
@@ -112,7 +113,8 @@ def _health(router: APIRouter, service: Service) -> None:
 
 def _open_inference(router: APIRouter, service: Service) -> None:
     async def server(request: Request) -> Response:
-        return _json(describe.server(service) | {"grpc_port": service.settings.grpc_port})
+        own = {"grpc_port": service.settings.grpc_port, "recording": bool(service.recording)}
+        return _json(describe.server(service) | own)
 
     async def metadata(served: Served) -> object:
         return describe.metadata(service, served)
@@ -187,6 +189,7 @@ def _models(router: APIRouter, service: Service) -> None:
     router.add_route("/v1/models/{name}", status, ["GET"])
     router.add_route("/v1/models/{name}/versions", versions, ["GET"])
     router.add_route("/v1/models/{name}/versions/{version}", status, ["GET"])
+    _versioned(router, "/v1/models", "/accuracy", service, partial(feedback.accuracy, service))
     for suffix, answer in {"/metadata": metadata, "/drift": drift, "/report": report}.items():
         _versioned(router, "/v1/models", suffix, service, answer)
 

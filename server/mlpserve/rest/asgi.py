@@ -49,9 +49,7 @@ class RestApp:
             try:
                 service.keys.check(headers)
                 decode, timeout = routes.decoder(route, headers), routes.timeout(headers)
-                service.body_limits.check(routes.whole_number(headers, b"content-length"))
-                with Body(service.body_limits, headers.get(b"content-encoding", b"")) as body:
-                    payload = await _read(body, receive)
+                payload = await read_body(service, headers, receive)
                 request.restart(timeout)
                 name, version, _ = route
                 waits = service.submit(request, name, version, decode, payload, len(payload))
@@ -76,6 +74,13 @@ async def _unless_disconnected(answer: asyncio.Future[Reply], receive: Receive) 
     finally:
         gone.cancel()
         answer.cancel()
+
+
+async def read_body(service: Service, headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
+    """The whole body, inflated, and within the limits on size."""
+    service.body_limits.check(routes.whole_number(headers, b"content-length"))
+    with Body(service.body_limits, headers.get(b"content-encoding", b"")) as body:
+        return await _read(body, receive)
 
 
 async def _read(body: Body, receive: Receive) -> bytes:

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 
 import mlpserve
 from mlpserve.features.examples import Example, example_rows
+from mlpserve.features.ids import MAX_ID_CHARACTERS
 from mlpserve.features.kinds import Feature
 from mlpserve.features.schema import Schema
-from mlpserve.protocol.tensors import DTYPES
+from mlpserve.protocol.tensors import DTYPES, IDS
 from mlpserve.serving import describe
 from mlpserve.serving.describe import Json
+from mlpserve.serving.explaining import MAX_ROWS
 from mlpserve.serving.service import Service
 from mlpserve.serving.versions.repository import Served
 
@@ -29,6 +31,7 @@ def _record(required: Json, optional: Json | None = None, **more: object) -> Jso
 
 
 _NUMBERS = _list({"type": "number"})
+_IDS = _list({"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_CHARACTERS})
 _REMARKS = _list(
     _record(
         {
@@ -40,6 +43,15 @@ _REMARKS = _list(
     )
 )
 _ERROR = _record({"error": _TEXT}, {"details": _REMARKS})
+_EXPLANATION = _record(
+    {
+        "model_version": _TEXT,
+        "predictions": _NUMBERS,
+        "baseline": {"type": "number"},
+        "contributions": _list(_OBJECT | {"additionalProperties": {"type": "number"}}),
+    },
+    {"warnings": _REMARKS},
+)
 _PER_MODEL = {
     "/v1/models/{}": "Versions, devices, scores and the schema",
     "/v1/models/{}/versions": "Each version's date and scores, without loading it",
@@ -62,6 +74,7 @@ def document(service: Service) -> Json:
     for _, entry in sorted(service.repository.entries.items()):
         if entry.live:
             paths |= _model_paths(entry.live)
+            paths |= _recording_paths(entry.live.name) if service.recording else {}
     paths |= {path: {"get": _operation("server", about)} for path, about in _SERVER.items()}
     paths["/v2/repository/index"] = {"post": _operation("server", "Every version", _list(_OBJECT))}
     paths["/metrics"] = {"get": _operation("server", "Prometheus metrics", _TEXT, "text/plain")}
@@ -99,7 +112,7 @@ def _model_paths(served: Served) -> Json:
     def named(summary: str, key: str, reply_key: str) -> Json:
         outputs = dict.fromkeys((reply_key, *served.outputs[1:]), _NUMBERS)
         reply = _record({"model_version": _TEXT, **outputs}, {"warnings": _REMARKS})
-        options = {"drift": {"type": "boolean"}} if key == "instances" else {}
+        options = {"ids": _IDS} | ({"drift": {"type": "boolean"}} if key == "instances" else {})
         return _post(name, summary, _record({key: rows}, options), {key: [example]}, reply)
 
     paths = {
@@ -109,11 +122,29 @@ def _model_paths(served: Served) -> Json:
             "predictions",
         ),
         f"/v1/models/{name}:regress": named("TF Serving's regress", "examples", "results"),
+        f"/v1/models/{name}:explain": _post(
+            name,
+            "Each feature's contribution to each prediction",
+            _record({"instances": rows | {"maxItems": min(MAX_ROWS, rows["maxItems"])}}),
+            {"instances": [example]},
+            _EXPLANATION,
+        ),
         f"/v2/models/{name}/infer": _infer(served, example),
         f"/v1/models/{name}/report": {"get": _operation(name, "The report", _TEXT, "text/html")},
     }
     gets = {path.format(name): {"get": _operation(name, text)} for path, text in _PER_MODEL.items()}
     return paths | gets
+
+
+def _recording_paths(name: str) -> Json:
+    request, example = _record({"ids": _IDS, "actuals": _NUMBERS}), {"ids": ["a7"], "actuals": [1]}
+    reply = _record({"stored": {"type": "integer"}})
+    return {
+        f"/v1/models/{name}:actuals": _post(name, "Store actual values", request, example, reply),
+        f"/v1/models/{name}/accuracy": {
+            "get": _operation(name, "Recent rows against actual values")
+        },
+    }
 
 
 def _infer(served: Served, example: Example) -> Json:
@@ -123,7 +154,7 @@ def _infer(served: Served, example: Example) -> Json:
         tensor | {"shape": [1, len(data)], "data": data}
         for tensor, data in zip(advertised, values, strict=True)
     ]
-    names = dict.fromkeys([*(tensor["name"] for tensor in advertised), *schema.names])
+    names = dict.fromkeys([*(tensor["name"] for tensor in advertised), *schema.names, IDS])
     shape = _list({"type": "integer", "minimum": 1}, minItems=1, maxItems=2)
 
     def tensors(names: Iterable[str], datatypes: Iterable[str], data: Json) -> Json:

@@ -1,7 +1,8 @@
-"""Every gRPC method but predictions: health, metadata and reflection."""
+"""Every gRPC method but predictions: health, metadata, actual values and reflection."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import orjson
@@ -11,8 +12,9 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from mlpserve.errors import ModelNotFound, quote
+from mlpserve.protocol import actuals
 from mlpserve.protocol.infer_grpc import M, parse
-from mlpserve.serving import describe
+from mlpserve.serving import describe, feedback
 from mlpserve.serving.service import Service
 from mlpserve_proto import SERVICE
 from mlpserve_proto import inference_pb2 as pb
@@ -43,6 +45,7 @@ class Handlers:
             f"/{SERVICE}/ModelMetadata": _unary(pb.ModelMetadataRequest, self._metadata),
             f"/{SERVICE}/ModelConfig": _unary(pb.ModelConfigRequest, self._config),
             f"/{SERVICE}/RepositoryIndex": _unary(pb.RepositoryIndexRequest, self._index),
+            f"/{SERVICE}/ModelActuals": _unary(pb.ModelActualsRequest, self._actuals),
             # The two versions of reflection are the same on the wire.
             "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo": self._reflect,
             "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": self._reflect,
@@ -76,6 +79,12 @@ class Handlers:
 
     async def _index(self, request: pb.RepositoryIndexRequest) -> Message:
         return pb.RepositoryIndexResponse(models=describe.index(self._service, request.ready))
+
+    async def _actuals(self, request: pb.ModelActualsRequest) -> Message:
+        service = self._service
+        decode = partial(actuals.decode_message, request, service.settings.max_request_rows)
+        stored = await feedback.store_actuals(service, request.name, decode, request.ByteSize())
+        return pb.ModelActualsResponse(stored=stored)
 
     async def _check(self, request: Any) -> Any:
         if request.service not in ("", SERVICE):

@@ -32,6 +32,10 @@ def preflight(settings: Settings) -> tuple[Settings, Keys]:
         settings.tls_context()
     if settings.device.startswith("cuda"):
         require_cuda()
+    if settings.records:
+        from mlpserve.records.segments import require_writable
+
+        require_writable(settings.records)
     # Workers bind with SO_REUSEPORT, which would share a port with another server unnoticed.
     for port in (settings.http_port, settings.grpc_port):
         ports.bind(address, port).close()

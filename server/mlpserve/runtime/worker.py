@@ -40,6 +40,8 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     gc.freeze()
     gc.set_threshold(20_000)
     watch = asyncio.create_task(service.repository.watch())
+    if service.recording:
+        service.recording.start(service.repository.entries)
     await stop.asked.wait()
 
     service.draining = True
@@ -48,6 +50,8 @@ async def work(service: Service, stop: Stop, listening: Listening, *, shared: bo
     await asyncio.wait([asyncio.create_task(stop.hurry.wait())], timeout=settings.drain)
     watch.cancel()
     await asyncio.gather(*(port.stop(settings.request_timeout) for port in (rest, rpc)))
+    if service.recording:
+        await service.recording.close()
     logs.log("stopped")
 
 

@@ -267,8 +267,8 @@ class _Whole:
         self.failed = False
 
     def pieces(self, size: int) -> list["_Piece"]:
-        encoded = self.request.rows.matrix
-        return [_Piece(self, encoded[at : at + size]) for at in range(0, len(encoded), size)]
+        rows = self.request.rows
+        return [_Piece(self, rows.piece(slice(at, at + size))) for at in range(0, rows.count, size)]
 
     def add(self, values: Matrix, now: float) -> None:
         self._parts.append(values)
@@ -288,9 +288,8 @@ class _Whole:
 
 
 class _Piece:
-    def __init__(self, whole: _Whole, encoded: Matrix) -> None:
-        self._whole = whole
-        self.rows = Rows(encoded, len(encoded), observed=whole.request.rows.observed)
+    def __init__(self, whole: _Whole, rows: Rows) -> None:
+        self._whole, self.rows = whole, rows
         self.arrived, self.deadline = whole.request.arrived, whole.request.deadline
 
     def abandoned(self) -> bool:

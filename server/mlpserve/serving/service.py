@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mlpserve.protocol.codec import Decode, Decoded
 from mlpserve.serving.api_keys import Keys
@@ -15,6 +15,11 @@ from mlpserve.serving.monitoring.metrics import Metrics, Snapshot, total
 from mlpserve.serving.request import RequestContext
 from mlpserve.serving.settings import Settings
 from mlpserve.serving.versions.repository import Repository, Served
+
+if TYPE_CHECKING:
+    from mlpserve.serving.recording.recording import Recording
+
+_T = TypeVar("_T")
 
 # A larger payload is decoded on a thread, which lets the loop answer others meanwhile.
 _INLINE_BYTES = 1 << 19
@@ -36,7 +41,9 @@ class Service:
         self.metrics = Metrics()
         self.body_limits = BodyLimits(settings.max_request_bytes)
         self.failures = logs.FailureLog()
-        self.repository = Repository(settings, self.metrics, worker)
+        self.recording = _recording(settings, self.metrics, worker)
+        recorder = self.recording.predictions.of if self.recording else None
+        self.repository = Repository(settings, self.metrics, worker, recorder)
         self.draining = False
         self.arrivals = {"rest": 0, "grpc": 0}  # requests so far
         self._decoding = asyncio.Lock()  # parsed JSON is many times its size: one at a time
@@ -123,9 +130,17 @@ class Service:
             finally:
                 self._next_large = (now := monotonic()) + (now - started) / 2  # the others' turn
 
+    async def decoded(self, decode: Callable[[], _T], size: int) -> _T:
+        """For a request of `size` bytes that is no prediction, and so can always wait its turn."""
+        if size <= _LARGE_BYTES:
+            return decode()
+        async with self._decoding:
+            return await asyncio.to_thread(decode)
+
     async def snapshot(self) -> Snapshot:
         """This worker's counts."""
-        snapshot = self.metrics.snapshot() | {("workers",): [1.0]} | _memory()
+        snapshot = self.recording.snapshot(self.repository.entries) if self.recording else {}
+        snapshot |= self.metrics.snapshot() | {("workers",): [1.0]} | _memory()
         for entry in self.repository.entries.values():
             for served in entry.loaded.values():
                 labels, device = (served.name, served.version), served.predictor.device
@@ -150,6 +165,14 @@ class Service:
 
     def drift(self, served: Served, totals: Snapshot) -> dict[str, Any]:
         return drift.report(served.name, served.version, served.bundle.manifest, totals)
+
+
+def _recording(settings: Settings, metrics: Metrics, worker: int) -> "Recording | None":
+    if settings.records is None:
+        return None
+    from mlpserve.serving.recording.recording import Recording  # only this loads pyarrow
+
+    return Recording(settings.records, settings, metrics, worker)
 
 
 def _memory() -> Snapshot:

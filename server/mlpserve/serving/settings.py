@@ -71,6 +71,21 @@ class Settings(Frozen):
         2048, ge=1, description="Recent rows that each worker keeps for each version's drift."
     )
 
+    records: Path | None = Field(
+        None, description="Record each row and its answer in this folder, for live accuracy."
+    )
+    records_days: float = Field(90, gt=0, description="Days that records are kept, at most.")
+    records_mb: float = Field(10_240, gt=0, description="The most MiB of records, for all models.")
+    accuracy_rows: int = Field(
+        10_000,
+        ge=50,
+        le=1_000_000,
+        description="Recent rows with actual values to judge a version on.",
+    )
+    accuracy_interval: float = Field(
+        60, gt=0, description="Seconds between updates of the accuracy metrics, at least."
+    )
+
     api_keys_file: Path | None = Field(
         None,
         description=f"A file of API keys, one a line. {API_KEYS_VARIABLE} takes a list, by commas.",

@@ -1,9 +1,11 @@
-"""`mlpserve models`: describe bundles, and choose which version is live."""
+"""`mlpserve models`: describe, compare and recalibrate versions, and choose which is live."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlpserve.cli.commands.models_compare import compare
+from mlpserve.cli.commands.models_recalibrate import recalibrate
 from mlpserve.cli.display.terminal import print_json, say
 from mlpserve.cli.options.arguments import (
     DEFAULT_MODELS,
@@ -12,16 +14,17 @@ from mlpserve.cli.options.arguments import (
     ModelsOption,
     StrictCommand,
 )
+from mlpserve.cli.options.records import NameArgument
 from mlpserve.errors import InvalidInput, ModelNotFound
 
 if TYPE_CHECKING:
     from mlpserve.bundles.store import Live
 
 command = typer.Typer(
-    help="Describe bundles, and choose which version is live.", no_args_is_help=True
+    help="Describe, compare and recalibrate versions, and choose which is live.",
+    no_args_is_help=True,
 )
 
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name.")]
 VersionArgument = Annotated[
     int | None,
     typer.Argument(metavar="VERSION", help="A version's number, unless NAME is NAME:VERSION."),
@@ -108,6 +111,10 @@ def canary(
 
     name, version = _chosen(name, version)
     _tell(name, rollout.canary(store, name, version, share, force=force), json)
+
+
+command.command(cls=StrictCommand)(compare)
+command.command(cls=StrictCommand)(recalibrate)
 
 
 def _chosen(name: str, version: int | None) -> tuple[str, int]:

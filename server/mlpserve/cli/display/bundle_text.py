@@ -17,7 +17,7 @@ from mlpserve.features.kinds import Feature
 from mlpserve.scoring.scores import LABELS
 
 # The rows that a score can come from, the most telling first. "table" is an import's.
-PARTS = ("test", "validation", "table", "train")
+PARTS = ("recalibration", "test", "validation", "table", "train")
 
 _SCORES = {key: LABELS[key] for key in ("rmse", "mae", "r2")}
 _SHOWN_OBSTACLES = 3
@@ -45,10 +45,25 @@ def print_scores(heading: str, scored: Mapping[str, Mapping[str, float | None]])
     print_table((heading, *_SCORES.values()), rows, _SCORES.values())
 
 
+def print_measured(heading: str, scored: Mapping[str, Mapping[str, Any]]) -> None:
+    """Versions side by side, each with its `rmse`, `mae`, `bias` and `coverage`."""
+    headings = ("RMSE", "MAE", "bias", "coverage")
+    rows = [
+        (
+            name,
+            *(figure(found[key]) for key in ("rmse", "mae", "bias")),
+            "n/a" if found["coverage"] is None else f"{found['coverage']:.1%}",
+        )
+        for name, found in scored.items()
+    ]
+    print_table((heading, *headings), rows, headings)
+
+
 def print_coverage(metrics: Mapping[str, Any]) -> None:
     if (found := metrics.get("intervals", {})).get("coverage") is not None:
+        part = "recalibration" if "recalibration" in metrics else "test"
         say(
-            f"The {found['nominal'] * 100:g}% intervals held {found['coverage']:.1%} of the test "
+            f"The {found['nominal'] * 100:g}% intervals held {found['coverage']:.1%} of the {part} "
             f"rows, with a mean width of {figure(found['width'])}."
         )
 
@@ -78,7 +93,7 @@ def print_listings(store: Store, listings: Sequence[ModelState]) -> None:
         if len({_test_rows(entry.manifest) for entry in listing.entries if entry.manifest}) > 1:
             say(
                 f"The versions of {listing.name} were scored on different rows, so their scores "
-                "cannot be compared. `mlpserve evaluate` scores each on the same table."
+                "cannot be compared. `mlpserve models compare` scores two on the same rows."
             )
         newest = listing.entries[-1]
         if newest.manifest and newest.role == "waiting" and not listing.fault:

@@ -13,6 +13,7 @@ from mlpserve.serving.monitoring.metrics import Snapshot
 THRESHOLD = 0.25  # the customary line for a large change in the population stability index
 MIN_ROWS = 200
 MAX_AGE_SECONDS = 3600
+_NOT_ACCURACY = "drift does not show whether predictions are accurate; only actual values can"
 _GROUPS = 20
 _FEWEST_SAMPLED = 64
 _PREDICTION = ""  # no feature has an empty name
@@ -84,7 +85,9 @@ def report(model: str, version: str, manifest: Manifest, snapshot: Snapshot) -> 
     prediction = judge(_PREDICTION, manifest.profile.prediction)
     drifted = any(verdict["drifted"] for verdict in (*features.values(), prediction))
     status = "drifted" if drifted else "stable"
-    return head | {"status": status, "features": features, "prediction": prediction}
+    unmeasured = [name for name in manifest.model_schema.names if name not in features]
+    found = {"features": features, "prediction": prediction, "unmeasured": unmeasured}
+    return head | {"status": status, "message": _NOT_ACCURACY} | found
 
 
 def gauges(verdict: dict[str, Any]) -> Snapshot:

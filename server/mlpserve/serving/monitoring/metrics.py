@@ -56,6 +56,21 @@ FAMILIES = {
         "gauge", (*_VERSION, "feature"), "A feature's stability index; above 0.25 is drift."
     ),
     "prediction_drift": Family("gauge", _VERSION, "The prediction's stability index."),
+    "records_written": Family("counter", _VERSION, "Rows that were recorded."),
+    "records_lost": Family("counter", _VERSION, "Rows that a full or stuck disk kept unrecorded."),
+    "records_stalled": Family("gauge", (), "Workers whose write of records has taken over 10 s."),
+    "actuals": Family("counter", ("model",), "Actual values that callers stored."),
+    "actuals_unmatched": Family("gauge", ("model",), "Actual values that match no prediction."),
+    "accuracy_degraded": Family("gauge", _VERSION, "1 if the live accuracy is degraded, else 0."),
+    "accuracy_rows": Family("gauge", _VERSION, "Rows in the accuracy window."),
+    "accuracy_rmse": Family("gauge", _VERSION, "The window's RMSE."),
+    "accuracy_expected_rmse": Family("gauge", _VERSION, "The RMSE that the version is held to."),
+    "accuracy_mae": Family("gauge", _VERSION, "The window's MAE."),
+    "accuracy_bias": Family("gauge", _VERSION, "The window's mean of prediction less actual."),
+    "accuracy_coverage": Family("gauge", _VERSION, "The share of the window within its interval."),
+    "accuracy_failures": Family(
+        "counter", ("model",), "Times that accuracy could not be computed."
+    ),
     "workers": Family("gauge", (), "Worker processes that answered this scrape."),
     "worker_restarts": Family("counter", (), "Workers that died and were replaced."),
     "memory_bytes": Family("gauge", (), "Resident memory of all workers."),

@@ -4,9 +4,11 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from mlpserve.bundles.bundle import Bundle
 from mlpserve.bundles.store import VERSION, Store
 from mlpserve.errors import (
     DeviceUnavailable,
@@ -23,7 +25,7 @@ from mlpserve.protocol.fast_json import NamedRows
 from mlpserve.serving.batcher import Batcher
 from mlpserve.serving.monitoring.logs import log, log_bug
 from mlpserve.serving.monitoring.metrics import Metrics
-from mlpserve.serving.monitoring.observer import BatchObserver
+from mlpserve.serving.monitoring.observer import BatchObserver, Record
 from mlpserve.serving.settings import Settings
 from mlpserve.serving.versions.listing import Listing, Stamp, choose_live, remember, scan, stamp
 
@@ -34,9 +36,15 @@ _KEEP_METRICS_SECONDS = 600
 class Served:
     """A loaded version. It lives until the last request that holds it is answered."""
 
-    def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        settings: Settings,
+        metrics: Metrics,
+        record: Record | None = None,
+    ) -> None:
         self.predictor = predictor
-        self.observer = BatchObserver(predictor.bundle, metrics, settings.drift_rows)
+        self.observer = BatchObserver(predictor.bundle, metrics, settings.drift_rows, record)
         self.batcher = Batcher(predictor, settings, self.observer, asyncio.get_running_loop())
         self.validator, self.bundle = predictor.validator, predictor.bundle
         self.name, self.version = self.bundle.name, self.bundle.version
@@ -91,8 +99,14 @@ class ServedModel:
 class Repository:
     """Disk and loading work runs on one thread of its own; the state changes only on the loop."""
 
-    def __init__(self, settings: Settings, metrics: Metrics, worker: int = 0) -> None:
-        self._settings, self._metrics = settings, metrics
+    def __init__(
+        self,
+        settings: Settings,
+        metrics: Metrics,
+        worker: int = 0,
+        recorder: Callable[[Bundle], Record] | None = None,
+    ) -> None:
+        self._settings, self._metrics, self._recorder = settings, metrics, recorder
         rows = min(settings.max_batch_rows, settings.max_request_rows)
         self._workload = Workload(rows, worker=worker, gpu_memory_mb=settings.gpu_memory_mb)
         self._store = Store(settings.models)
@@ -246,7 +260,9 @@ class Repository:
         timings = {"cpu_ms": device.cpu_ms, "cuda_ms": device.cuda_ms} if device.timed_rows else {}
         log("loaded", logging.INFO, **labels, device=device.name, reason=device.reason, **timings)
         self._unloaded.pop((name, str(version)), None)
-        entry.loaded[str(version)] = served = Served(predictor, self._settings, self._metrics)
+        record = self._recorder(predictor.bundle) if self._recorder else None
+        served = Served(predictor, self._settings, self._metrics, record)
+        entry.loaded[str(version)] = served
         return served
 
     def _open(self, name: str, version: int) -> tuple[Attempt, Predictor | None]:
@@ -255,7 +271,11 @@ class Repository:
         try:
             bundle = self._store.open(name, version)
             predictor = Predictor(
-                bundle, settings.device, settings.max_request_rows, self._workload
+                bundle,
+                settings.device,
+                settings.max_request_rows,
+                self._workload,
+                keep_sent=bool(self._recorder),
             )
         except MlpserveError as error:
             refusal = type(error)(str(error))  # without the traceback, which holds the graph

@@ -1,0 +1,1 @@
+"""Recorded predictions, the actual values that arrive later, and the accuracy that they show."""
