@@ -1,0 +1,1 @@
+"""Measurements of recording, live accuracy, recalibration and explanations."""
