@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import bundles
+from tests.support.s3_server import S3Server
 from tests.support.servers import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -42,6 +43,12 @@ def models(tmp_path_factory):
     bundles.publish(folder, "numeric", bias=100)
     bundles.publish(folder, "mixed", bundles.MIXED, intervals=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with S3Server() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support import namespaces
+from tests.support.docs import ROOT
+
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -24,25 +27,28 @@ _SETTINGS = {
     "RAY_DATA_USAGE_CLUSTER_METRICS_DISABLED": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
-_AS_ROOT = os.geteuid() == 0
-_ISOLATED = ["unshare", "--net", *["--map-root-user"] * (not _AS_ROOT)]
-_ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+_HOST = f"import sys; sys.path.append({str(ROOT)!r}); import {__name__} as m; m._host()"
 
 
 class RayCluster:
     """A context manager. Only commands from `start` and `run` can reach its `address`."""
 
+    def __init__(self, beside=None):
+        """With `beside`, an `S3Server`, the nodes share its namespace and its credentials."""
+        self._beside = beside
+
     def __enter__(self):
-        _require_namespace()
+        beside = self._beside
+        namespace = beside.inside if beside else namespaces.fresh()
         # Not pytest's folder: Ray's socket paths must be short.
         self._home = Path(tempfile.mkdtemp(prefix="ray"))
         (self._home / "ray_bootstrap_config.yaml").write_text("{}")  # stops the metadata probes
-        self._environment = os.environ | _SETTINGS
+        self._environment = os.environ | (beside.environment if beside else {}) | _SETTINGS
         self._environment |= {"HOME": str(self._home), "RAY_TMPDIR": str(self._home)}
         self._environment.pop("RAY_ADDRESS", None)
         with (self._home / "log").open("w") as log:
             self._host = subprocess.Popen(
-                [*_ISOLATED, sys.executable, "-P", __file__],
+                [*namespace, sys.executable, "-P", "-c", _HOST],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -68,11 +74,9 @@ class RayCluster:
         self._host.wait()
         shutil.rmtree(self._home, ignore_errors=True)
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, program=("-m", "mlpserve"), **options):
         """Start `mlpserve ARGUMENTS` beside the cluster, with its output piped."""
-        enter = ["nsenter", f"--target={self._host.pid}", "--net"]
-        enter += [] if _AS_ROOT else ["--user", "--preserve-credentials"]
-        command = [*enter, sys.executable, "-m", "mlpserve", *map(str, arguments)]
+        command = [*namespaces.of(self._host.pid), sys.executable, *program, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, env=self._environment, **pipes, **options)
 
@@ -109,18 +113,6 @@ class RayCluster:
         return psutil.Process(self._host.pid).children(recursive=True)
 
 
-def _require_namespace():
-    absent = [tool for tool in ("unshare", "nsenter", "ip") if not shutil.which(tool)]
-    if absent:
-        cause = f"{' and '.join(absent)} not installed"
-    elif (tried := subprocess.run([*_ISOLATED, "true"], capture_output=True, text=True)).returncode:
-        cause = tried.stderr.strip()
-    else:
-        return
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    give_up(f"Ray is tested only in a loopback-only network namespace: {cause}")
-
-
 def _host():
     """Run the cluster until standard input closes."""
     from ray.cluster_utils import Cluster
@@ -140,7 +132,3 @@ def _host():
         sys.stdin.read()
     finally:
         cluster.shutdown()
-
-
-if __name__ == "__main__":
-    _host()

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from mlpserve.errors import MissingExtra
 
-_MODULES = {"train": ("tensorflow", "tf2onnx", "sklearn"), "ray": ("ray",)}
+_MODULES = {"train": ("tensorflow", "tf2onnx", "sklearn"), "ray": ("ray",), "buckets": ("obstore",)}
 
 
 def require(extra: str) -> None:

@@ -112,7 +112,7 @@ def _narrowings(was: Feature, now: Feature) -> list[str]:
 def _current(store: Store, name: str) -> Live:
     if (live := store.live(name)) and live.version:
         return live
-    raise ModelNotFound(f"no version of {quote(name)} in {store.root} is live")
+    raise ModelNotFound(f"no version of {quote(name)} in {store} is live")
 
 
 def _proven(store: Store, name: str, version: int) -> Manifest:

@@ -41,6 +41,9 @@ class Live(Frozen):
         canary = self.canary.version if self.canary else None
         return {*filter(None, (self.version, *self.previous, canary))}
 
+    def as_file(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
+
     def promoted(self, version: int) -> "Live":
         earlier = [past for past in (self.version, *self.previous) if past and past != version]
         return Live(version=version, previous=tuple(earlier[:_HISTORY]))
@@ -182,7 +185,7 @@ class Store:
     def write_live(self, name: str, live: Live) -> None:
         """Call while `locked`."""
         with replacing(self.root / name / LIVE) as file:
-            file.write(live.model_dump_json(exclude_defaults=True).encode() + b"\n")
+            file.write(live.as_file())
         _flush(self.root / name)
 
     def _remove_abandoned(self) -> None:
@@ -197,7 +200,7 @@ class Store:
         if versions := self.versions(name):
             return versions
         hint = nearest(name, self.names())
-        raise ModelNotFound(f"there is no model {quote(name)} in {self.root}{hint}")
+        raise ModelNotFound(f"there is no model {quote(name)} in {self}{hint}")
 
 
 def _folders(parent: Path, pattern: re.Pattern[str]) -> list[str]:

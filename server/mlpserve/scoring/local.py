@@ -3,14 +3,13 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.base.cores import usable_cores
-from mlpserve.bundles.store import Store
+from mlpserve.buckets import open_store
 from mlpserve.errors import ModelFault
 from mlpserve.explanations.explainer import Explainer, Explanation
 from mlpserve.features.encoded import Matrix
@@ -80,5 +79,5 @@ def load(
     model: str | os.PathLike[str], models: str | os.PathLike[str] = "models", device: str = "auto"
 ) -> Model:
     """Load `name` (its live version), `name:version` or a bundle's path."""
-    bundle, _ = Store(Path(models)).resolve(os.fspath(model))
+    bundle, _ = open_store(models).resolve(os.fspath(model))
     return Model(Predictor(bundle, device))

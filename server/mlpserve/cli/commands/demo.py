@@ -10,8 +10,9 @@ import typer
 
 from mlpserve.base import extras
 from mlpserve.bundles.store import Store
-from mlpserve.cli.commands.serve import takes_settings
+from mlpserve.cli.commands.serve import following, takes_settings
 from mlpserve.cli.display.terminal import say
+from mlpserve.cli.options.arguments import DEFAULT_MODELS, ModelsOption
 from mlpserve.features.examples import Example, example_rows
 from mlpserve.runtime import ports
 from mlpserve.serving.settings import Settings
@@ -23,6 +24,7 @@ NAME = "wind"
 def command(
     settings: Settings,
     *,
+    store: ModelsOption = DEFAULT_MODELS,
     train_only: Annotated[
         bool, typer.Option("--train-only", help="Stop once the model is trained.")
     ] = False,
@@ -30,15 +32,15 @@ def command(
     """Train a model on a simulated wind farm, serve it, and print calls to paste."""
     from mlpserve.runtime.launch import preflight, serve
 
-    store = Store(settings.models)
     keyed = not train_only and preflight(settings)[1].required  # refuse before the wait
     if store.versions(NAME):
-        say(f"{store.root / NAME} already holds a model, so none is trained.")
+        say(f"{store}/{NAME} already holds a model, so none is trained.")
     else:
         _train(store, train_only)
     if not train_only:
         row = example_rows(store.resolve(NAME)[0].manifest.model_schema, 1)[0]
-        serve(settings, partial(_print_calls, settings, keyed, row))
+        with following(store, settings):
+            serve(settings, partial(_print_calls, settings, keyed, row))
 
 
 def _train(store: Store, last_step: bool) -> None:

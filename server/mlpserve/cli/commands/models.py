@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mlpserve.cli.commands.models_compare import compare
+from mlpserve.cli.commands.models_push import push
 from mlpserve.cli.commands.models_recalibrate import recalibrate
 from mlpserve.cli.display.terminal import print_json, say
 from mlpserve.cli.options.arguments import (
@@ -115,6 +116,7 @@ def canary(
 
 command.command(cls=StrictCommand)(compare)
 command.command(cls=StrictCommand)(recalibrate)
+command.command(cls=StrictCommand)(push)
 
 
 def _chosen(name: str, version: int | None) -> tuple[str, int]:

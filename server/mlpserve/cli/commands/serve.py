@@ -1,13 +1,26 @@
 """`mlpserve serve`, whose flags and variables are made from `Settings`."""
 
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, cast
 
 import typer
 from pydantic import ValidationError
 
-from mlpserve.cli.options.arguments import Command, flag, keyword, parameters_of, signed
+from mlpserve.bundles.store import Store
+from mlpserve.cli.options.arguments import (
+    DEFAULT_MODELS,
+    Command,
+    ModelsOption,
+    flag,
+    keyword,
+    parameters_of,
+    signed,
+)
 from mlpserve.errors import InvalidInput
 from mlpserve.serving.settings import Settings
+
+if TYPE_CHECKING:
+    from mlpserve.buckets.store import BucketStore
 
 
 def variable(name: str) -> str:
@@ -15,13 +28,13 @@ def variable(name: str) -> str:
 
 
 def takes_settings(run: Command) -> Command:
-    """Turn a function of `settings`, and of any options of its own, into a command."""
+    """Turn a function of `settings`, `store` and any options of its own into a command."""
     own = parameters_of(run, but="settings")
 
     def wrapper(**given: Any) -> None:
         others = {option.name: given.pop(option.name) for option in own}
         try:
-            settings = Settings(**given)
+            settings = Settings(models=others["store"].root, **given)
         except ValidationError as error:
             first = error.errors()[0]
             if not first["loc"]:
@@ -40,14 +53,25 @@ def takes_settings(run: Command) -> Command:
             field.default,
         )
         for name, field in Settings.model_fields.items()
+        if name != "models"  # the store's folder, which for a bucket is its mirror
     ]
     wrapper.__doc__ = run.__doc__
     return signed(wrapper, own + options)
 
 
+def following(store: Store, settings: Settings) -> AbstractContextManager[None]:
+    """Keeps a bucket's mirror fresh. A folder needs no help, and nothing is imported for it."""
+    if type(store) is Store:
+        return nullcontext()
+    from mlpserve.runtime import bucket_follower
+
+    return bucket_follower.following(cast("BucketStore", store).mirror, settings)
+
+
 @takes_settings
-def command(settings: Settings) -> None:
+def command(settings: Settings, store: ModelsOption = DEFAULT_MODELS) -> None:
     """Serve every model in the models folder over REST and gRPC."""
     from mlpserve.runtime.launch import serve
 
-    serve(settings)
+    with following(store, settings):
+        serve(settings)

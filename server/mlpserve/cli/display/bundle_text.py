@@ -24,7 +24,7 @@ _SHOWN_OBSTACLES = 3
 
 
 def models_option(store: Store) -> str:
-    return "" if store.root == DEFAULT_MODELS.root else f" --models {shlex.quote(str(store.root))}"
+    return "" if store.root == DEFAULT_MODELS.root else f" --models {shlex.quote(str(store))}"
 
 
 def promotion(store: Store, name: str, version: int | str, obstacles: Sequence[str]) -> list[str]:
@@ -78,7 +78,7 @@ def print_bounds(bounds: Sequence[Bound]) -> None:
 
 def print_listings(store: Store, listings: Sequence[ModelState]) -> None:
     if not listings:
-        say(f"There are no models in {store.root}. `mlpserve train` makes one.")
+        say(f"There are no models in {store}. `mlpserve train` makes one.")
         say("--models names the folder that holds each model's folder.")
         return
     rows = [_row(listing, entry) for listing in listings for entry in listing.entries]

@@ -14,6 +14,17 @@ from mlpserve.errors import InvalidInput
 
 DEFAULT_MODELS = Store(Path("models"))
 
+
+def _store(given: Store | str) -> Store:
+    if isinstance(given, Store):
+        return given
+    if "://" not in given:  # as `open_store` would, but with nothing more to import
+        return Store(Path(given))
+    from mlpserve.buckets import open_store
+
+    return open_store(given)
+
+
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="NAME, NAME:VERSION or a bundle's path.")
 ]
@@ -23,8 +34,8 @@ ModelsOption = Annotated[
         "--models",
         metavar="DIR",
         envvar="MLPSERVE_MODELS",
-        parser=lambda given: given if isinstance(given, Store) else Store(Path(given)),
-        help="The models folder.",
+        parser=_store,
+        help="The models folder, or a bucket's s3://, gs:// or az:// URL.",
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
