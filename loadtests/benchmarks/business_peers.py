@@ -18,8 +18,10 @@ def for_catboost(frame: pd.DataFrame) -> pd.DataFrame:
     """Text as categories, and a date as its calendar parts and a fractional year."""
     for name in frame.select_dtypes("datetime"):
         time = frame[name].dt
-        parts = {part: getattr(time, part) for part in ("hour", "weekday", "month", "dayofyear")}
-        parts["year"] = time.year + time.dayofyear / 366
+        parts = {
+            part: getattr(time, part) for part in ("hour", "day_of_week", "month", "day_of_year")
+        }
+        parts["year"] = time.year + time.day_of_year / 366
         frame = frame.drop(columns=name).assign(**{f"{name} {k}": v for k, v in parts.items()})
     return frame.fillna(dict.fromkeys(frame.select_dtypes(exclude=["number", "bool"]), ""))
 
