@@ -68,6 +68,8 @@ def cycle(*cells):
         ("day", cycle("01", "02", "13"), "number"),
         ("humid", RNG.permutation(ROWS), "number"),
         ("mostly absent", [str(a) if a > 1 else "?" for a in NOISE], "number"),
+        ("padded", [f" {a:.2f}" for a in NOISE], "number"),
+        ("Day", COUNT + 45_296, "time"),
         ("when", DAYS, "time"),
         ("when", [f"{day:%d %b %Y}" for day in DAYS], "time"),
         ("sale_date", [int(f"{day:%Y%m%d}") for day in DAYS], "time"),

@@ -23,7 +23,7 @@ from mlpserve_training.recipe.sections import Recipe
 # error is a rise of under 1% in RMSE.
 _ALLOWED = 0.02
 _JUDGED_ROWS = 1500
-_MADE_ROWS = 100_000
+_ROWS_A_STEP = 40  # made-up ones
 _MADE_CELLS = 4_000_000
 _WIDTH_WEIGHT = 0.01  # of an interval's outputs in the loss, against the prediction
 
@@ -43,9 +43,7 @@ def distil(
     `teacher` takes signals to `[rows, 3]`, and `error` is its mean squared error on held rows.
     """
     random = np.random.default_rng([recipe.seed, 2])
-    count = min(
-        max(4 * len(features), _MADE_ROWS), size.steps * size.batch, _MADE_CELLS // signals.count
-    )
+    count = min(max(4 * len(features), size.steps * _ROWS_A_STEP), _MADE_CELLS // signals.count)
     real = features[random.permutation(len(features))[:_JUDGED_ROWS]]
     made = _near(features, signals, count + _JUDGED_ROWS, random)
     inputs = np.asarray(signals(np.vstack([made, real])))

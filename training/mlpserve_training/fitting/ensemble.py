@@ -48,7 +48,7 @@ def train_ensemble(
         outlook = look_ahead(dataset, rows, recipe, soon, stage(progress, 0, start))
     signals = Signals(dataset, rows.features, outlook.unused)
     inputs: Floats = np.asarray(signals(rows.features))
-    chosen = size(rows.count, signals.width, recipe.preset or "default")
+    chosen = size(rows.count, signals.width, recipe.preset or "default", dataset.split == "ordered")
     if styles:
         chosen = replace(
             chosen, styles={n: s for n, s in chosen.styles.items() if n in styles} or chosen.styles
@@ -62,14 +62,13 @@ def train_ensemble(
 
     members, weights, shares = blend.members, blend.result.weights, blend.member_shares
     error = float(np.mean((blend.held_outputs[:, 0] - rows.target[blend.held]) ** 2))
-    small = student_size(rows.count, chosen) if for_serving and recipe.preset == "default" else None
-    if small and time.monotonic() < deadline:
+    if for_serving and recipe.preset == "default" and time.monotonic() < deadline:
         allowed = error / max(1 - blend.linear, 0.1) ** 2
         learnt = distil(
             blend.networks,
             signals,
             rows.features,
-            small,
+            student_size(rows.count, chosen, allowed),
             allowed,
             recipe,
             deadline,

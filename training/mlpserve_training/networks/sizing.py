@@ -43,7 +43,7 @@ class Size:
     epochs: int  # stretches of steps, each followed by validation
 
 
-def size(rows: int, columns: int, preset: Preset) -> Size:
+def size(rows: int, columns: int, preset: Preset, timed: bool = False) -> Size:
     pieces = max(min(rows // 12, _RAMPS // columns, 45), 4)
     large = rows > _LARGE
     design = Design((128 if large else 64,) * 3, pieces, curves=4 if columns <= 64 else 2)
@@ -62,6 +62,8 @@ def size(rows: int, columns: int, preset: Preset) -> Size:
     if preset == "best":
         wide = replace(design, units=(design.units[0] * 3 // 2,) * 3)
         return Size(wide, styles, 5 if large else 10, steps * 3 // 2, batch, 48)
+    if timed:  # forward validation takes the time of the middle style
+        del styles["supple"]
     return Size(design, between if large else styles, 5, steps, batch, 40)
 
 
@@ -75,12 +77,15 @@ def trial_size(rows: int, columns: int, preset: Preset) -> Size:
     )
 
 
-def student_size(rows: int, teacher: Size) -> Size:
-    """The student's labels hold no noise, so it needs next to no decay."""
+def student_size(rows: int, teacher: Size, error: float) -> Size:
+    """The student's labels hold no noise, so it needs next to no decay.
+
+    The smaller the teacher's squared `error`, the more closely and the longer it must learn.
+    """
+    steps = min(max(round(550 / (error + 1e-9) ** 0.5), 800), 2200)
+    steps = max(steps, teacher.steps if rows > _LARGE else 0)
     design = replace(teacher.design, units=(teacher.design.units[0] * 3 // 2,) * 3)
-    return Size(
-        design, {"student": Style(0.012, 0.03, 2, 0.8, 0)}, 1, max(teacher.steps, 2200), 512, 4
-    )
+    return Size(design, {"student": Style(0.012, 0.03, 2, 0.8, 0)}, 1, steps, 512, 4)
 
 
 def _eased(style: Style, rows: int) -> Style:

@@ -16,7 +16,7 @@ from mlpserve_training.data.dataset import Role
 _SAMPLE_ROWS = 2000
 _FEW_LEVELS = 12
 _LENGTH = re.compile(r"duration|elapsed|length|runtime|dauer|durée|\b(lap|pace|wait|spent|taken)\b")
-_DATED = re.compile(r"(^|(?<!\bto) )(date|datum|fecha|timestamp|datetime)( |$)")
+_DATED = re.compile(r"(^|(?<!\bto) )(date|datum|fecha|timestamp|datetime)( |$)|^day$")
 
 
 class Holds(Enum):
@@ -73,7 +73,7 @@ def holds(table: Table, name: str) -> Holds:
         cells = _spread(_present(table, text))
     if cells.is_empty():
         return Holds.NOTHING
-    plain = cells.cast(pl.Float64, strict=False)
+    plain = cells.str.strip_chars().cast(pl.Float64, strict=False)
     few = cells.gather_every(len(cells) // 200 + 1)
     if plain.null_count() > len(plain) / 2 and (timed := _clock_or_duration(name, few)):
         return timed
