@@ -81,5 +81,7 @@ def test_a_version_that_another_tool_is_uploading_is_not_served(s3, local):
         assert warning["reason"].startswith(f"{url}/m/2: cannot read report.html")
         assert live(server) == "1"
         assert server.get("/v1/models/m/versions/2").status == 404
+        refused = s3.cli("models", "promote", "m:2", "--models", url)
+        assert (refused.returncode, "cannot read report.html" in refused.stderr) == (2, True)
         s3.upload(f"{url}/m/2", local / "m/2")
         eventually(lambda: server.get("/v1/models/m/versions/2").status == 200)

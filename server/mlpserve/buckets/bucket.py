@@ -14,6 +14,7 @@ import obstore
 from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
+from mlpserve.buckets.entry import Entry
 from mlpserve.errors import InvalidInput, Unavailable
 
 if TYPE_CHECKING:
@@ -44,12 +45,6 @@ _PLAINER = {
 }
 _FAILURES = (exceptions.BaseError, OSError, ValueError)
 _PANIC = "PanicException"  # a Rust library's, which cannot be imported and is no `Exception`
-
-
-@dataclass(frozen=True)
-class Entry:
-    size: int
-    tag: str  # changes whenever the content does
 
 
 @dataclass(frozen=True)
@@ -88,7 +83,10 @@ class Bucket:
 
     def entries(self) -> dict[str, Entry]:
         with self._explained("list"):
-            return {meta["path"]: _entry(meta) for meta in obstore.list(self._store).collect()}
+            found = {meta["path"]: _entry(meta) for meta in obstore.list(self._store).collect()}
+        # Consoles and Hadoop stand in for a folder with an empty object.
+        folders = {key[:at] for key in found for at, mark in enumerate(key) if mark == "/"} | {""}
+        return {key: entry for key, entry in found.items() if entry.size or key not in folders}
 
     def entry(self, key: str) -> Entry | None:
         with self._explained("read", key), suppress(FileNotFoundError):

@@ -13,7 +13,8 @@ from pathlib import Path
 import orjson
 
 from mlpserve.base.atomic_write import replacing, writing_to
-from mlpserve.buckets.bucket import Bucket, Entry, Revision
+from mlpserve.buckets.bucket import Bucket, Revision
+from mlpserve.buckets.entry import Entry
 from mlpserve.bundles.bundle import MANIFEST, Bundle
 from mlpserve.bundles.store import LIVE, NAME, VERSION, Store
 from mlpserve.errors import InvalidBundle, MlpserveError, Unavailable

@@ -40,6 +40,11 @@ class BucketStore(Store):
         self._sync_once()
         return super().versions(name)
 
+    def open(self, name: str, version: int) -> Bundle:
+        if version not in self.versions(name) and f"{name}:{version}" in self.mirror.faults:
+            raise InvalidBundle(self.mirror.faults[f"{name}:{version}"])
+        return super().open(name, version)
+
     def written_live(self, name: str) -> Live | None:
         self._sync_once()
         return super().written_live(name)

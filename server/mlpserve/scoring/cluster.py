@@ -6,6 +6,7 @@ import pickle
 import re
 import socket
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import lru_cache, partial
@@ -18,14 +19,13 @@ os.environ["RAY_DATA_USAGE_DISABLED"] = "1"
 os.environ["RAY_DATA_USAGE_CLUSTER_METRICS_DISABLED"] = "1"
 
 import ray
-import ray.data
 
-from mlpserve.errors import DeviceUnavailable, InvalidInput, MlpserveError, Unavailable, quote
-from mlpserve.scoring.pipeline import Result, attempt
-from mlpserve.tables.source import Piece
+from mlpserve.errors import DeviceUnavailable, InvalidInput, Unavailable, quote
+from mlpserve.scoring.pipeline import Item, Outcomes, Result, attempt
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
 _CONNECT_SECONDS = 5
+_CANCEL_SECONDS = 20
 # The pieces in flight at once, which bounds this process's memory.
 _PIECES_PER_CPU = 8
 _LEAST_PIECES = 32
@@ -59,14 +59,15 @@ def connected(address: str) -> Iterator[None]:
 
 
 def on_ray(
-    function: Callable[[Piece], Result], pieces: Iterable[Piece], gpu: bool = False
-) -> Iterator[tuple[Piece, Result | MlpserveError]]:
+    function: Callable[[Item], Result], pieces: Iterable[Item], gpu: bool = False
+) -> Outcomes[Item, Result]:
     """A `Runner` on Ray Data, for use while `connected`. Ray reruns the pieces of a lost worker.
 
     Pieces and the model travel through the object store, so the nodes need no shared folder.
     """
-    if gpu and not ray.cluster_resources().get("GPU"):
-        raise DeviceUnavailable("the Ray cluster has no GPU")
+    import ray.data
+
+    _require(gpu)
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
@@ -83,6 +84,33 @@ def on_ray(
             yield piece, pickle.loads(row["outcome"])
 
 
+def as_tasks(
+    function: Callable[[Item], Result], items: Iterable[Item], gpu: bool = False
+) -> Outcomes[Item, Result]:
+    """A `Runner` for work that does its own reading and writing, for use while `connected`.
+
+    All items are queued at once, so that no node waits for a slow one and a cluster can grow.
+    """
+    _require(gpu)
+    task = ray.remote(score_part).options(num_gpus=int(gpu))
+    shared = [ray.put(function)]  # in a list, or Ray would unpack it anew for each task
+    waiting = deque((item, task.remote(shared, item)) for item in items)
+    try:
+        while waiting:
+            yield waiting[0][0], ray.get(waiting[0][1])
+            waiting.popleft()
+    finally:
+        unfinished = [reference for _, reference in waiting]
+        for reference in unfinished:
+            ray.cancel(reference)
+        if unfinished:  # so that none of them writes after the run is over
+            ray.wait(unfinished, num_returns=len(unfinished), timeout=_CANCEL_SECONDS)
+
+
+def score_part(shared: list[Any], item: Any) -> Any:
+    return attempt(_fetched(shared[0]), item)
+
+
 def score_pieces(row: dict[str, bytes], function: Any) -> dict[str, bytes]:
     return {"outcome": pickle.dumps(attempt(_fetched(function), pickle.loads(row["piece"])))}
 
@@ -91,6 +119,11 @@ def score_pieces(row: dict[str, bytes], function: Any) -> dict[str, bytes]:
 def _fetched(function: Any) -> Any:
     """A worker keeps the function between pieces, and with it the loaded model."""
     return ray.get(function)
+
+
+def _require(gpu: bool) -> None:
+    if gpu and not ray.cluster_resources().get("GPU"):
+        raise DeviceUnavailable("the Ray cluster has no GPU")
 
 
 def _window() -> int:

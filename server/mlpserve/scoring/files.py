@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,7 @@ from mlpserve.tables.source import Piece
 ERROR = "error"
 
 
-class _NeedsErrorColumn(MlpserveError):
+class NeedsErrorColumn(MlpserveError):
     """A row that seems to be no data has an error, and the output has no column for it."""
 
 
@@ -48,6 +49,28 @@ class ScoringTask:
     keep_going: bool
     explain: bool = False
 
+    @classmethod
+    def of(
+        cls,
+        bundle: Bundle,
+        device: str,
+        inputs: Inputs,
+        first: Table,
+        output: Path | None,
+        keep_going: bool,
+        explain: bool,
+        with_errors: bool,
+    ) -> tuple[Self, list[str]]:
+        """For tables like `first`. Also returns a note of each output that had to be renamed."""
+        numbers = [*bundle.manifest.outputs]
+        if explain:
+            numbers += ["baseline", *(f"contribution_{name}" for name in inputs.schema.names)]
+        outputs, notes = _output_names(first, [*numbers, *[ERROR] * with_errors])
+        kinds = [pl.Float64()] * len(numbers) + [pl.String()] * with_errors
+        form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))
+        carried = _Carried(**vars(bundle), content=bundle.graph())
+        return cls(carried, device, inputs, form, keep_going, explain), notes
+
     @cached_property
     def predictor(self) -> Predictor:
         return load_for_files(self.bundle, self.device)
@@ -64,7 +87,7 @@ class ScoringTask:
         if self.explain:
             added += [pl.Series(values, nan_to_null=True) for values in self._explained(scored)]
         if scored.errors and len(added) == len(self.format.added):
-            raise _NeedsErrorColumn("a row could not be scored")
+            raise NeedsErrorColumn("a row could not be scored")
         if len(added) < len(self.format.added):
             errors = pl.repeat(None, len(table), dtype=pl.String, eager=True)
             added.append(errors.scatter([*scored.errors], [*scored.errors.values()]))
@@ -89,28 +112,23 @@ def predict_files(
     device: str = "auto",
     keep_going: bool = False,
     explain: bool = False,
-    runner: pipeline.Runner[tuple[Chunk, ScoringSummary]] | None = None,
+    runner: pipeline.Runner | None = None,
     progress: pipeline.Progress = lambda share, rows: None,
 ) -> ScoringSummary:
     """Write the input's columns and then the outputs. With no `output`, CSV goes to stdout."""
     inputs = Inputs.of(bundle, options)
     sources, notes = inputs.open(source)
     _protect([Path(one.label) for one in sources], output, bundle)
-    carried = _Carried(**vars(bundle), content=bundle.graph())
-    numbers = [*bundle.manifest.outputs]
-    if explain:
-        numbers += ["baseline", *(f"contribution_{name}" for name in inputs.schema.names)]
 
     def write_all(with_errors: bool) -> ScoringSummary:
-        pieces, total = pipeline.Pieces(sources, inputs), ScoringSummary(notes=[*notes])
-        first = pieces.first()
-        outputs = _output_names(first, [*numbers, *[ERROR] * with_errors], total)
-        kinds = [pl.Float64()] * len(numbers) + [pl.String()] * with_errors
-        form = Format.of(output, first, dict(zip(outputs, kinds, strict=True)))
-        task = ScoringTask(carried, device, inputs, form, keep_going, explain)
+        pieces = pipeline.Pieces(sources, inputs)
+        task, renamed = ScoringTask.of(
+            bundle, device, inputs, pieces.first(), output, keep_going, explain, with_errors
+        )
+        total = ScoringSummary(notes=[*notes, *renamed])
         if runner is None:
             _ = task.predictor  # loaded once, before the threads share it
-        with writing(output, form) as write:
+        with writing(output, task.format) as write:
             for (chunk, tally), share in pieces.results(task, runner or pipeline.on_threads):
                 write(chunk)
                 total.add(tally)
@@ -121,7 +139,7 @@ def predict_files(
 
     try:
         return write_all(keep_going)
-    except _NeedsErrorColumn:
+    except NeedsErrorColumn:
         return write_all(with_errors=True)
 
 
@@ -134,12 +152,11 @@ def _protect(files: Sequence[Path], output: Path | None, bundle: Bundle) -> None
         raise InvalidInput(f"{output} is inside the bundle, which never changes")
 
 
-def _output_names(table: Table, wanted: list[str], tally: ScoringSummary) -> list[str]:
+def _output_names(table: Table, wanted: list[str]) -> tuple[list[str], list[str]]:
     """An input's own column is never overwritten: an output of the same name gets a suffix."""
     names = column_names([*table.names, *wanted], limit=None)[len(table.names) :]
-    tally.notes += [
+    return names, [
         f"The table has its own column {quote(old)}, so the new one is {quote(new)}."
         for old, new in zip(wanted, names, strict=True)
         if old != new
     ]
-    return names

@@ -1,10 +1,10 @@
 """Taking the pieces of tables through a function in parallel, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from mlpserve.base.cores import usable_cores
 from mlpserve.errors import MlpserveError
@@ -14,27 +14,38 @@ from mlpserve.tables.formats.delimited import TextPiece
 from mlpserve.tables.source import Piece
 from mlpserve.tables.values.ambiguity import Ambiguous
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-# Applies a function to each piece, in order. A piece's error is its outcome, and is not raised.
-Runner = Callable[
-    [Callable[[Piece], Result], Iterable[Piece]], Iterator[tuple[Piece, Result | MlpserveError]]
-]
+Outcomes = Generator[tuple[Item, Result | MlpserveError]]
 Progress = Callable[[float, int], None]  # the share that is done, and the rows so far
 
 
-def attempt(function: Callable[[Piece], Result], piece: Piece) -> Result | MlpserveError:
+class Runner(Protocol):
+    """Applies a function to each item, in order. An error is its item's outcome, not raised."""
+
+    def __call__(
+        self, function: Callable[[Item], Result], items: Iterable[Item], /
+    ) -> Outcomes[Item, Result]: ...
+
+
+def attempt(function: Callable[[Item], Result], piece: Item) -> Result | MlpserveError:
     try:
         return function(piece)
     except MlpserveError as error:
         return error
 
 
+def in_turn(function: Callable[[Item], Result], pieces: Iterable[Item]) -> Outcomes[Item, Result]:
+    """The `Runner` within a task, which has one core."""
+    return ((piece, attempt(function, piece)) for piece in pieces)
+
+
 def on_threads(
-    function: Callable[[Piece], Result], pieces: Iterable[Piece]
-) -> Iterator[tuple[Piece, Result | MlpserveError]]:
+    function: Callable[[Item], Result], pieces: Iterable[Item]
+) -> Outcomes[Item, Result]:
     """The local `Runner`. Parsing, the model and writing all run without the GIL."""
     threads = usable_cores()
-    running: deque[tuple[Piece, Future[Result | MlpserveError]]] = deque()
+    running: deque[tuple[Item, Future[Result | MlpserveError]]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for piece in pieces:
@@ -63,7 +74,7 @@ class Pieces:
     def results(
         self,
         function: Callable[[Piece], Result],
-        runner: Runner[Result] = on_threads,
+        runner: Runner = on_threads,
         also: Collection[str] = (),
     ) -> Iterator[tuple[Result, float]]:
         """Each piece's result, with the share of all files that is then done.

@@ -59,10 +59,14 @@ class Inputs:
         columns, units = tuple(data.get("columns", ())), data.get("units", {})
         return cls(bundle.manifest.model_schema, columns, units, options, _deciles(bundle))
 
+    @property
+    def expected(self) -> list[str]:
+        """Names that help to find a table's header."""
+        return [*filter(None, (*self.schema.names, *self.schema.ignored))]
+
     def open(self, path: Path) -> tuple[list[Source], list[str]]:
         """The file, or each of a folder's tables; and a note of any other files."""
-        (files, notes), names = table_files(path), (*self.schema.names, *self.schema.ignored)
-        expected = [*filter(None, names)]
+        (files, notes), expected = table_files(path), self.expected
         return [Source(file, self.options, expected, keys) for file, keys in files.items()], notes
 
     def named(self, table: Table) -> Table:

@@ -107,6 +107,12 @@ class Format:
         return [_as_type(table, *pair) for pair in zip(columns, self.own.values(), strict=True)]
 
 
+def format_suffix(name: str) -> str | None:
+    """The end of a name that says which format it is, such as `.csv.gz`, if it has one."""
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    return suffix + ".gz" * name.lower().endswith(".gz") if suffix and suffix in _KINDS else None
+
+
 @contextmanager
 def writing(path: Path | None, form: Format) -> Iterator[Callable[[Any], object]]:
     """Gives a function that writes the next chunk. With no path, the result goes to stdout."""

@@ -50,13 +50,20 @@ class Source:
         options: ReadOptions | None = None,
         expected: Collection[str] = (),
         partition: Partition | None = None,
+        label: str | None = None,
+        row_groups: range | None = None,
     ) -> None:
-        """`expected` names some of its columns, which helps to find the header."""
+        """`expected` names some of its columns, which helps to find the header.
+
+        Messages call it `label`. Of a Parquet file, only `row_groups` are read.
+        """
         self._source = (
             Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         )
         self._expected, self._partition = expected, partition or {}
-        self.label = label = str(source) if isinstance(self._source, Path) else "the frame"
+        self._row_groups = row_groups
+        label = label or (str(source) if isinstance(self._source, Path) else "the frame")
+        self.label = label
         nowhere = np.zeros(0, dtype=np.int64)
         self._template = Table(pl.DataFrame(), label, (), nowhere, "row", options or ReadOptions())
         self.spellings = self._template.spellings
@@ -77,7 +84,7 @@ class Source:
                 raise InvalidInput("it is a device, not a file or a pipe")
             with path.open("rb") as file:
                 magic = file.read(4)
-            if magic == b"PAR1":
+            if magic == parquet.MAGIC:
                 yield from self._parquet(path, size)
             elif magic in _WORKBOOKS:
                 yield from _slices(workbook.read_sheet(path, template, self._expected), size)
@@ -120,10 +127,9 @@ class Source:
         )
 
     def _parquet(self, path: Path, size: int) -> Iterator[Piece]:
-        done = 0
-        for frame, progress in parquet.frames(path, partial(_piece_rows, size=size)):
-            table = self._typed(frame.columns, frame.get_columns(), first=done + 1)
-            done += len(frame)
+        rows = partial(_piece_rows, size=size)
+        for frame, before, progress in parquet.frames(path, rows, self._row_groups):
+            table = self._typed(frame.columns, frame.get_columns(), first=before + 1)
             yield FramePiece(table, progress)
 
     def _json(self, path: Path) -> Table:

@@ -22,6 +22,8 @@ from mlpserve.tables.values import ambiguity, numbers, times
 _LISTED_FAULTS = 5
 _T = TypeVar("_T")
 
+Spellings = dict[tuple[str, Literal["mark", "unit", "order"]], str]
+
 
 class Suspicion(Enum):
     """Why a full-width row may not be data. Scoring never removes a row for it."""
@@ -80,7 +82,7 @@ class Table:
     trained: Mapping[str, ArrayLike] = field(default_factory=dict)
     silent: frozenset[str] = frozenset()  # columns that say nothing of the decimal mark
     # Each column's decimal mark, unit and date order, once known. A file's pieces share this.
-    spellings: dict[tuple[str, Literal["mark", "unit", "order"]], str] = field(default_factory=dict)
+    spellings: Spellings = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)

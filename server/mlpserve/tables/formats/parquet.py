@@ -12,24 +12,53 @@ import pyarrow.parquet as pq
 
 from mlpserve.errors import InvalidInput, quote
 
+MAGIC = b"PAR1"
+
 _BUFFER_BYTES = 1 << 16
 _ROW_GROUP_BYTES = 1 << 23
 _PART_HOURS = re.compile(r"[-+][0-9]{2}:(?!00)[0-9]{2}")
 
 
-def frames(path: Path, rows: Callable[[int], int]) -> Iterator[tuple[pl.DataFrame, float]]:
-    """At least one frame, each with the share read. `rows` gives their size from their width."""
+def frames(
+    path: Path, rows: Callable[[int], int], groups: range | None = None
+) -> Iterator[tuple[pl.DataFrame, int, float]]:
+    """At least one frame, each with the count of the file's rows before it, and the share read.
+
+    `rows` gives their size from their width. `groups` are the row groups to read, if not all.
+    """
+    with _opened(path) as file:
+        counts = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+        groups = range(len(counts)) if groups is None else groups
+        before, total, done = sum(counts[: groups.start]), sum(counts[at] for at in groups), 0
+        if not total:
+            yield _frame(file.schema_arrow.empty_table()), before, 1.0
+            return
+        size = rows(len(file.schema_arrow))
+        for batch in file.iter_batches(size, row_groups=[*groups], use_threads=False):
+            yield _frame(pa.Table.from_batches([batch])), before + done, (done + len(batch)) / total
+            done += len(batch)
+
+
+def row_group_spans(path: Path) -> list[range]:
+    """The bytes that each row group takes up. Only the footer is read."""
+    spans = []
+    with _opened(path) as file:
+        for group in map(file.metadata.row_group, range(file.num_row_groups)):
+            chunks = [*map(group.column, range(group.num_columns))]
+            starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+            ends = [at + c.total_compressed_size for at, c in zip(starts, chunks, strict=True)]
+            spans.append(range(min(starts), max(ends)) if group.num_rows and chunks else range(0))
+    return spans
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with (
             pa.OSFile(bytes(path)) as stored,
             pq.ParquetFile(stored, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
         ):
-            total, done = file.metadata.num_rows, 0
-            if not total:
-                yield _frame(file.schema_arrow.empty_table()), 1.0
-            for batch in file.iter_batches(rows(len(file.schema_arrow)), use_threads=False):
-                done += len(batch)
-                yield _frame(pa.Table.from_batches([batch])), done / total
+            yield file
     except pa.ArrowException as error:
         raise InvalidInput(f"it cannot be read as Parquet: {str(error).splitlines()[0]}") from None
 

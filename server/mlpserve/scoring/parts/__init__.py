@@ -1,0 +1,1 @@
+"""Scoring into a folder or bucket of parts. Each task reads and writes its own share."""
