@@ -87,7 +87,7 @@ def test_numbers_and_markers_for_text_features_are_recorded_as_they_were_read(se
         (row["title"], row["code"], row["length"])
         for row in recorded(folder, "wordy", ["spelt 1", "spelt 2"])
     ]
-    assert found == [("7", "1", "90.0"), ("x", None, "7200.0")]
+    assert found == [("7", "1", "90.0"), ("x", None, "2h")]
 
 
 def test_every_dialect_carries_ids(server, folder):

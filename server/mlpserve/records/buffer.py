@@ -79,6 +79,5 @@ def _text(feature: Feature, sent: list[object], missing: NDArray[np.bool_]) -> p
         return pa.array(sent, pa.string(), missing)
     except pa.ArrowException:  # Some were sent as numbers, or as true and false.
         pairs = zip(sent, missing.tolist(), strict=True)
-        return pa.array(
-            [None if gone else feature.as_text(one) for one, gone in pairs], pa.string()
-        )
+        texts = [one if gone or type(one) is str else feature.as_text(one) for one, gone in pairs]
+        return pa.array(texts, pa.string(), missing)
