@@ -20,7 +20,7 @@ DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/mlpserve.json").read_text()
 # Each query, with the text that names labels of its result.
 PANELS = [
     (
-        target["expr"].replace("$__rate_interval", "1m").replace("$model", "numeric|scored"),
+        target["expr"].replace("$__rate_interval", "1m").replace("$model", "scored"),
         target["legendFormat"],
     )
     for panel in DASHBOARD["panels"]
@@ -47,7 +47,7 @@ def scraped(folder, replicas, prometheus):
 
     def complete():
         for replica in replicas:
-            for model in ("numeric", "broken"):
+            for model in ("scored", "broken"):
                 replica.server.predict(model, rows)
         wanted = (
             "rate(mlpserve_requests_total{outcome!='ok'}[1m])",
