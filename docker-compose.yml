@@ -25,6 +25,8 @@ x-server: &server
     ORT_DISABLE_TELEMETRY: "1"
     # Every port is published on loopback only. Keys, if the shell sets any, are still enforced.
     MLPSERVE_NO_AUTH: "true"
+    # With no key, a request under any other name may be from a web page, and is refused.
+    MLPSERVE_ALLOW_HOST: ${MLPSERVE_ALLOW_HOST:-server,gpu,proxy,replica-1,replica-2}
     MLPSERVE_API_KEYS:
     MLPSERVE_WORKERS:
     MLPSERVE_DRAIN: "3" # the proxy takes 1 s to see that a replica is leaving

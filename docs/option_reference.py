@@ -57,7 +57,7 @@ def _option(option: Any) -> str:
     spelt = f"{', '.join([*option.opts, *option.secondary_opts])} {value}".strip()
     if option.param_type_name == "argument":
         spelt = value or option.name.upper()
-    unset = option.default is None or option.default is False
+    unset = option.default in (None, [], ()) or option.default is False
     default = "" if unset else option.default
     cells = [_code(spelt), "required" if option.required else _code(default)]
     return _row(*cells, _code(option.envvar or ""), option.help or "")

@@ -20,6 +20,11 @@ spec:
             secretKeyRef: { name: mlpserve, key: api-keys }
       readinessProbe:
         httpGet: { path: /v2/health/ready, port: 8080 }
+      livenessProbe:
+        httpGet: { path: /v2/health/live, port: 8080 }
+        initialDelaySeconds: 60
+        timeoutSeconds: 5
+        failureThreshold: 6
       resources:
         requests: { cpu: "1", memory: 512Mi }
         limits: { cpu: "2", memory: 2Gi }

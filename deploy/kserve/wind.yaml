@@ -5,9 +5,12 @@ metadata:
   name: wind
 spec:
   predictor:
-    terminationGracePeriodSeconds: 45 # the drain, then up to 30 s for accepted requests
+    # Knative makes this the grace period too: the drain, then up to 30 s for accepted requests.
+    timeout: 45
     model:
       modelFormat: { name: mlpserve }
       runtime: mlpserve
       protocolVersion: v2
+      env:
+        - { name: MLPSERVE_REQUIRE, value: wind }
       storageUri: pvc://mlpserve-models/

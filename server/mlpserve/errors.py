@@ -85,6 +85,10 @@ class Unauthenticated(MlpserveError):
     """The API key is missing or wrong."""
 
 
+class Forbidden(MlpserveError):
+    """The request may come from another site's web page, and the server has no API key."""
+
+
 class Unsupported(MlpserveError):
     """The request uses a part of a protocol that mlpserve does not implement."""
 

@@ -68,7 +68,7 @@ def test_a_request_split_at_every_byte(wire, path):
 
 
 def test_a_chunked_body(wire, path):
-    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
     chunks = b"".join(b"%x\r\n%b\r\n" % (len(c), c) for c in (body(4)[:5], body(4)[5:], b""))
     wire.send(head + chunks + post(path, body(5)))
     assert [wire.predictions(), wire.predictions()] == [[6], [7]]
@@ -128,7 +128,7 @@ def test_a_failure_carries_the_request_id(server, path):
     [("GET", WAYS["fast"], 405), ("GET", "/nothing", 404), ("DELETE", "/v1/models/numeric", 405)],
 )
 def test_every_error_is_json(server, method, path, status):
-    reply = server.request(method, path, {"origin": "http://example.org"})
+    reply = server.request(method, path, {"origin": server.rest})
     assert (reply.status, [*reply.json()]) == (status, ["error"])
     assert "access-control-allow-origin" not in reply.headers
 

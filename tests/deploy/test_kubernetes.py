@@ -89,7 +89,13 @@ class TestEachVariant:
         settings = settings_of(environment(container))
         assert API_KEYS_VARIABLE in environment(container) and not settings.no_auth
         ports = {port["name"]: port["containerPort"] for port in container["ports"]}
-        assert ports == {"http": settings.http_port, "grpc": settings.grpc_port}
+        assert ports == {
+            name: getattr(settings, f"{name}_port") for name in ("http", "grpc", "metrics")
+        }
+        assert pod_of(folder)["metadata"]["annotations"]["prometheus.io/port"] == str(
+            ports["metrics"]
+        )
+        assert settings.require
         grace = pod_of(folder)["spec"]["terminationGracePeriodSeconds"]
         assert grace > settings.drain + settings.request_timeout
 
@@ -131,11 +137,26 @@ def test_kserves_own_models_know_every_key(runtime):
     kubernetes_validate.validate(pod, OLDEST, strict=True)
 
 
+def test_knative_accepts_the_pod_with_no_feature_flag(runtime):
+    """Its webhook refuses any field outside the masks in its `fieldmask.go`."""
+    service = read_yaml("kserve/wind.yaml")
+    predictor, own = service["spec"]["predictor"], read_yaml("kserve/runtime.yaml")["spec"]
+    kserves = {"model", "timeout", "annotations", "supportedModelFormats", "protocolVersions"}
+    pod = {"serviceAccountName", "containers", "volumes", "imagePullSecrets", "enableServiceLinks"}
+    assert {*predictor, *own} - kserves <= pod
+    container = {"name", "image", "command", "args", "env", "envFrom", "ports", "resources"}
+    container |= {"livenessProbe", "readinessProbe", "startupProbe", "securityContext"}
+    assert runtime.keys() <= container
+    sources = {source for variable in runtime["env"] for source in variable.get("valueFrom", ())}
+    assert sources <= {"secretKeyRef", "configMapKeyRef"}
+    assert settings_of(environment(predictor["model"])).require == [service["metadata"]["name"]]
+
+
 def test_the_probes_need_no_key_on_a_server_started_as_kserve_would(runtime, models):
     flags = dict(flag.removeprefix("--").split("=") for flag in runtime["args"][1:])
     settings = Settings(**{name.replace("-", "_"): value for name, value in flags.items()})
     assert runtime["readinessProbe"]["httpGet"]["port"] == settings.http_port
-    grace = read_yaml("kserve/wind.yaml")["spec"]["predictor"]["terminationGracePeriodSeconds"]
+    grace = read_yaml("kserve/wind.yaml")["spec"]["predictor"]["timeout"]
     assert grace > settings.drain + settings.request_timeout
 
     containers = (runtime, container_of("base"))
@@ -144,5 +165,5 @@ def test_the_probes_need_no_key_on_a_server_started_as_kserve_would(runtime, mod
     kept = [word for word in runtime["args"] if not word.startswith(own)]
     command = [*kept, "--http-port=0", "--grpc-port=0", "--drain=0"]
     with Server(models, command=command, env={API_KEYS_VARIABLE: "secret"}) as server:
-        assert [server.get(probe["httpGet"]["path"]).status for probe in probes] == [200] * 4
+        assert [server.get(probe["httpGet"]["path"]).status for probe in probes] == [200] * 5
         assert server.get("/v2/models/numeric").status == 401

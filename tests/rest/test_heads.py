@@ -21,7 +21,11 @@ def test_headers_that_differ_in_each_request_share_one_target(parse):
         for n in (10, 20)
     )
     assert first[0] is second[0]
-    assert (first[0][:2], first[1:], second[1:]) == (("wind", "2"), (10, "10"), (20, "20"))
+    assert (first[0][:2], first[1:], second[1:]) == (
+        ("wind", "2"),
+        (10, "10", b"10"),
+        (20, "20", b"20"),
+    )
 
 
 def test_a_cached_target_never_admits_another_key(parse):

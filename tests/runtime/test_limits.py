@@ -66,9 +66,7 @@ def test_a_declared_200_mb_body_is_refused_before_it_is_sent(strict):
 
 def test_an_endless_chunked_body_is_refused_with_flat_memory(strict):
     with flat_memory(strict), Wire(strict) as wire:
-        wire.send(
-            f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
-        )
+        wire.send(post(PREDICT, b"").replace(b"Content-Length: 0", b"Transfer-Encoding: chunked"))
         with contextlib.suppress(ConnectionError):
             for _ in range(200):
                 wire.send(b"100000\r\n" + b" " * 2**20 + b"\r\n")

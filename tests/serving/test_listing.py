@@ -23,10 +23,10 @@ THIRD = Live(version=3, previous=(1,))
     ],
 )
 def test_which_version_is_live(live, fault, serving, refused, chosen):
-    assert choose_live(Listing(VERSIONS, live, 0.0, fault), serving, refused) == chosen
+    assert choose_live(Listing(VERSIONS, live, fault), serving, refused) == chosen
 
 
-def test_what_vanishes_is_remembered_for_a_while():
-    before, now = Listing({1: 10.0, 2: 10.0}, THIRD, 10.0), Listing({2: 20.0})
-    assert remember(before, now, forget_before=5) == Listing({1: 10.0, 2: 20.0}, THIRD, 10.0)
-    assert remember(before, now, forget_before=15) == now
+def test_versions_that_vanish_are_remembered_for_a_while_and_the_live_file_for_good():
+    before, seen = Listing({1: 10.0, 2: 10.0}, THIRD), Listing({2: 20.0})
+    assert remember(before, seen, 20, forget_after=15) == Listing({1: 10.0, 2: 20.0}, THIRD)
+    assert remember(before, seen, 20, forget_after=5) == Listing({2: 20.0}, THIRD)

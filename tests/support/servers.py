@@ -34,6 +34,8 @@ class Server:
             text=True,
         )
         self.lines = []
+        self.reading = threading.Event()  # clear it to stop reading the log
+        self.reading.set()
         self.headers = {}
         self._http = urllib3.PoolManager(maxsize=64, retries=False, timeout=30)
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -62,6 +64,7 @@ class Server:
             return self.process.wait(40)
         finally:
             self.process.kill()
+            self.reading.set()
             self._reader.join(10)
             self.process.stderr.close()
             self.process.stdout.close()
@@ -93,3 +96,4 @@ class Server:
     def _read(self):
         for line in self.process.stderr:
             self.lines.append(line)
+            self.reading.wait()

@@ -5,15 +5,17 @@ import socket
 
 
 def post(path, body, headers=None):
-    lines = [f"POST {path} HTTP/1.1", "Host: x", f"Content-Length: {len(body)}"]
+    lines = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}"]
     lines += [f"{name}: {value}" for name, value in (headers or {}).items()]
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
 class Wire:
-    def __init__(self, server):
+    def __init__(self, server, tls=None):
         self.socket = socket.create_connection(("127.0.0.1", server.http_port), timeout=20)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self.send = self.socket.sendall
         self._file = self.socket.makefile("rb")
 

@@ -11,7 +11,7 @@ spec:
     metadata:
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8000"
+        prometheus.io/port: "8002"
     spec:
       terminationGracePeriodSeconds: 45 # the drain, then up to 30 s for accepted requests
       automountServiceAccountToken: false
@@ -32,23 +32,27 @@ spec:
             - { name: ORT_DISABLE_TELEMETRY, value: "1" }
             # Serving goes on while the pod's removal reaches every node.
             - { name: MLPSERVE_DRAIN, value: "10" }
+            # A placeholder: list the models without which a pod must take no traffic.
+            - { name: MLPSERVE_REQUIRE, value: wind }
+            - { name: MLPSERVE_METRICS_PORT, value: "8002" }
             - name: MLPSERVE_API_KEYS
               valueFrom:
                 secretKeyRef: { name: mlpserve, key: api-keys }
           ports:
             - { name: http, containerPort: 8000 }
             - { name: grpc, containerPort: 8001 }
+            - { name: metrics, containerPort: 8002 }
           startupProbe:
-            httpGet: { path: /health/live, port: http }
+            httpGet: { path: /health/live, port: metrics }
             periodSeconds: 2
             failureThreshold: 150
           readinessProbe:
-            httpGet: { path: /health/ready, port: http }
+            httpGet: { path: /health/ready, port: metrics }
             periodSeconds: 3
             timeoutSeconds: 3
             failureThreshold: 2
           livenessProbe:
-            httpGet: { path: /health/live, port: http }
+            httpGet: { path: /health/live, port: metrics }
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

@@ -90,6 +90,7 @@ def launcher(server: str, settings: Settings, site: Site) -> tuple[list[str], di
         command += [*_OUR_FLAGS[server], *settings.get("flags", ())]
         # An installed package has bytecode, as the peers' do; a checkout may not.
         env |= {"PYTHONPYCACHEPREFIX": str(site.cache / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+        env |= settings.get("env", {})
         if checkout := settings.get("checkout"):
             env["PYTHONPATH"] = python_path(Path(checkout))
     elif server == "mosec":

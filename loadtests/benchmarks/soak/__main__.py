@@ -1,6 +1,7 @@
-"""Put a real server through rollouts, shutdown, overload and abuse. Exits 1 if a claim fails.
+"""Put a real server through rollouts, shutdown, overload, abuse and faults.
 
-Every load goes to the script's own server on loopback, and is bounded in count and time.
+It exits 1 if a claim fails. Every load goes to the script's own server on loopback, and is
+bounded in count and time.
 """
 
 import argparse
@@ -9,7 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from . import abuse, drift, lifecycle, overload
+from . import abuse, drift, lifecycle, overload, surroundings
 
 SCENARIOS = {
     "rollouts": lifecycle.rollouts,
@@ -18,6 +19,9 @@ SCENARIOS = {
     "overload": overload.five_times,
     "overload-one-core": partial(overload.five_times, one_core=True),
     "abuse": abuse.under_a_memory_cap,
+    "blocked-log": surroundings.blocked_log,
+    "hung-read": surroundings.hung_read,
+    "rotation": surroundings.rotation,
     "drift": drift.shifted_feature,
 }
 

@@ -23,12 +23,13 @@ class Bundle:
     name: str
     version: str
     manifest: Manifest
+    checksum: str  # of the manifest's file, which holds those of all the others
 
     @classmethod
     def open(cls, path: Path) -> "Bundle":
         """Read the manifest and check every file against it. Raises `InvalidBundle`."""
-        whole = path.absolute()
-        bundle = cls(path, whole.parent.name, whole.name, _read_manifest(path))
+        whole, text = path.absolute(), _read(path, MANIFEST)
+        bundle = cls(path, whole.parent.name, whole.name, _manifest(path, text), checksum(text))
         for file in bundle.manifest.checksums:
             bundle.read(file)
         return bundle
@@ -57,9 +58,9 @@ def _read(path: Path, file: str) -> bytes:
         raise InvalidBundle(f"{path}: cannot read {file}: {error.strerror}") from error
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _manifest(path: Path, text: bytes) -> Manifest:
     try:
-        fields = orjson.loads(_read(path, MANIFEST))
+        fields = orjson.loads(text)
         found = fields.get("format") if isinstance(fields, dict) else None
         if isinstance(found, int) and found > FORMAT:
             raise InvalidBundle(

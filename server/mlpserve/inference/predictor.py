@@ -41,8 +41,12 @@ class Predictor:
         max_rows: int = sys.maxsize,
         load: Workload | None = None,
         keep_sent: bool = False,
+        graph: bytes = b"",
     ) -> None:
-        """Raises `InvalidBundle`, or `DeviceUnavailable` for a GPU that cannot run the model."""
+        """Raises `InvalidBundle`, or `DeviceUnavailable` for a GPU that cannot run the model.
+
+        Given the bundle's `graph`, it does not touch the disk.
+        """
         placement.check_request(device)
         self.bundle = bundle
         self.schema = bundle.manifest.model_schema
@@ -52,7 +56,7 @@ class Predictor:
         except InvalidInput as error:
             raise InvalidBundle(f"{bundle.path}: its check rows are not valid: {error}") from None
         self._cuts = Cuts(bundle.manifest.bounds)
-        self._check_rows, graph = self.schema.graph_input(encoded), bundle.graph()
+        self._check_rows, graph = self.schema.graph_input(encoded), graph or bundle.graph()
         try:
             self.engine = Engine(graph, bundle.manifest.outputs, self._check_rows)
             self.check(self.engine)

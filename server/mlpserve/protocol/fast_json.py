@@ -10,7 +10,7 @@ import struct
 import threading
 from itertools import starmap
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -21,6 +21,8 @@ from mlpserve.errors import InvalidInput
 from mlpserve.features.encoded import Column, Matrix
 from mlpserve.features.ids import MAX_ID_CHARACTERS
 from mlpserve.features.validator import Rows, Validator
+
+Signature = Literal["", "serving_default"]
 
 _FEW_VALUES = 200  # below this, NumPy's fixed costs outweigh its speed
 # Any JSON value that orjson reads in the same way, which it does not for a longer integer.
@@ -54,7 +56,7 @@ class NamedRows:
             row = None
         body: Any = [
             ("instances", list[row]),
-            ("signature_name", str, ""),
+            ("signature_name", Signature, ""),
             ("ids", list[_Id] | None, None),
         ]
         self._decode: Any = msgspec.json.Decoder(msgspec.defstruct("Body", body, **strict)).decode

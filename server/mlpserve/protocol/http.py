@@ -1,6 +1,7 @@
 """What both REST dialects share: JSON bodies, messages, and errors with their statuses."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ STATUSES: dict[type[errors.MlpserveError], int] = {
     errors.InvalidInput: 400,
     errors.Unsupported: 400,  # not 501: a proxy would count it against the server, and retry it
     errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
     errors.ModelNotFound: 404,
     errors.TooLarge: 413,
     errors.Overloaded: 429,
@@ -30,6 +32,9 @@ _HEADERS: dict[int, Headers] = {
     429: ((b"retry-after", b"1"),),
 }
 _COUNT_ABOVE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 16
+_OTHER_KEYS = 4096  # room for the protocol's own, and for objects in ignored columns
+_KEY = re.compile(rb'[{,]\s*+"((?:[^"\\]++|\\.)*+)"\s*+:')
 
 
 class Request(NamedTuple):
@@ -80,3 +85,20 @@ def check_value_count(body: bytes, validator: Validator) -> None:
     most = 2 * rows * (len(schema.features) + len(schema.ignored) + 1)
     if body.count(b",") > most or body.count(b"[") + body.count(b"{") > most:
         raise errors.TooLarge(f"the body holds more values than the limit of {rows:,} rows allows")
+    _check_key_count(body, len(schema.features) + len(schema.ignored) + _OTHER_KEYS)
+
+
+def _check_key_count(body: bytes, most: int) -> None:
+    """Parsing millions of distinct keys would hold the interpreter, and so the loop, for seconds.
+
+    This reads in pieces, between which other threads run. A key that two pieces share is missed.
+    """
+    if body.count(b":") <= most:
+        return
+    keys: set[bytes] = set()
+    for at in range(0, len(body), _PIECE_BYTES):
+        keys.update(_KEY.findall(body, at, at + _PIECE_BYTES))
+        if len(keys) > most:
+            raise errors.InvalidInput(
+                f"the body holds over {most:,} different keys, far more than the model's features"
+            )

@@ -37,6 +37,7 @@ _INFER_RESPONSE = ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
 _FINAL = ModelInferResponse(
     parameters={"triton_final_response": InferParameter(bool_param=True)}
 ).SerializeToString()
+_OTHER_TENSORS = 4096  # millions would hold the interpreter for seconds
 _CACHED_BYTES = 16 * 1024
 
 
@@ -97,6 +98,8 @@ def parse(kind: type[M], payload: bytes) -> M:
 
 def decode(request: ModelInferRequest, model: Model) -> Decoded:
     """Empties `request`."""
+    if len(request.inputs) + len(request.outputs) > model.validator.width + _OTHER_TENSORS:
+        raise InvalidInput("the request names far more tensors than the model has")
     request_id, data = request.id, request.raw_input_contents[:]
     if data:
         request.ClearField("id")

@@ -1,7 +1,9 @@
 """Named features, in the shapes of TF Serving's `:predict` and `:regress`."""
 
+from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, get_args
 
 import orjson
 
@@ -10,10 +12,12 @@ from mlpserve.features.ids import read_ids
 from mlpserve.features.validator import Rows, Validator
 from mlpserve.prediction import Prediction
 from mlpserve.protocol.codec import Decoded, Model
+from mlpserve.protocol.fast_json import Signature
 from mlpserve.protocol.http import JSON, Reply, Request, check_value_count, parse
 from mlpserve.protocol.tensors import MATRIX, Answer, Tensor
 
 _MAX_REPEATED_VALUES = 1_000_000
+_BASE64_DEPTH = 3  # rows, features, and a list around the one value
 _FEW_VALUES = 32  # which orjson writes faster from a list than from an array
 
 
@@ -30,8 +34,7 @@ def read_reply(body: bytes) -> Answer:
 def decode_predict(body: bytes, model: Model) -> Decoded:
     if plain := model.named_rows.read(body):
         return plain, _encode_predictions, None
-    check_value_count(body, validator := model.validator)
-    request = parse(body)[0]
+    request = _parse(body, validator := model.validator)
     if "inputs" not in request:
         rows, encode = _instances(request.get("instances"), validator), _encode_predictions
     elif "instances" in request:
@@ -44,8 +47,7 @@ def decode_predict(body: bytes, model: Model) -> Decoded:
 
 
 def decode_regress(body: bytes, model: Model) -> Decoded:
-    check_value_count(body, model.validator)
-    request = parse(body)[0]
+    request = _parse(body, model.validator)
     examples, context = request.get("examples"), request.get("context", {})
     if type(examples) is not list or any(type(one) is not dict for one in [*examples, context]):
         raise InvalidInput('"examples" must be a list of objects, and "context" an object')
@@ -64,6 +66,28 @@ def _with_ids(rows: Rows, request: dict[str, Any]) -> Rows:
     if (ids := request.get("ids")) is not None:
         rows.ids = read_ids(ids, rows.count)
     return rows
+
+
+def _parse(body: bytes, validator: Validator) -> dict[str, Any]:
+    check_value_count(body, validator)
+    request = parse(body)[0]
+    if (signature := request.get("signature_name", "")) not in get_args(Signature):
+        raise InvalidInput(f'there is no signature {quote(signature)}; use "serving_default"')
+    if b'"b64"' in body and "b64" not in validator.names:
+        return {key: _from_base64(value, _BASE64_DEPTH) for key, value in request.items()}
+    return request
+
+
+def _from_base64(value: Any, depth: int) -> Any:
+    """TF Serving's `{"b64": ...}` as text. One that is not UTF-8 is left for the validator."""
+    if type(value) is dict and [*value] == ["b64"]:
+        with suppress(ValueError, TypeError):
+            return b64decode(value["b64"], validate=True).decode()
+    elif depth and type(value) is dict:
+        return {key: _from_base64(inner, depth - 1) for key, inner in value.items()}
+    elif depth and type(value) is list:
+        return [_from_base64(inner, depth - 1) for inner in value]
+    return value
 
 
 def _instances(rows: Any, validator: Validator) -> Rows:

@@ -93,6 +93,8 @@ def _versioned(router: APIRouter, prefix: str, suffix: str, service: Service, an
 
 def _health(router: APIRouter, service: Service) -> None:
     async def live(request: Request) -> Response:
+        if lost := service.liveness.lost:
+            return _json({"live": False, "error": f"lost for good: {', '.join(lost)}"}, 503)
         return _json({"live": True, "status": "alive"})
 
     async def ready(request: Request) -> Response:
@@ -180,7 +182,7 @@ def _models(router: APIRouter, service: Service) -> None:
         if REPORT not in served.bundle.manifest.checksums:
             raise ModelNotFound(f"{served.name}:{served.version} has no training report")
         try:
-            page = await asyncio.to_thread(served.bundle.read, REPORT)
+            page = await service.repository.disk.for_request(_report, served)
         except InvalidBundle as error:
             raise Unavailable(str(error)) from None
         return Response(page, 200, {"content-security-policy": _REPORT_POLICY}, "text/html")
@@ -192,6 +194,10 @@ def _models(router: APIRouter, service: Service) -> None:
     _versioned(router, "/v1/models", "/accuracy", service, partial(feedback.accuracy, service))
     for suffix, answer in {"/metadata": metadata, "/drift": drift, "/report": report}.items():
         _versioned(router, "/v1/models", suffix, service, answer)
+
+
+def _report(served: Served) -> bytes:
+    return served.bundle.read(REPORT)
 
 
 def _pages(router: APIRouter, service: Service) -> None:

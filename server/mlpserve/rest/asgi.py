@@ -6,16 +6,20 @@ from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mlpserve.errors import MlpserveError, Unauthenticated
+from mlpserve.errors import Forbidden, MlpserveError, Unauthenticated
 from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest import routes
+from mlpserve.rest.hosts import Hosts
 from mlpserve.serving.batch import Abandoned
 from mlpserve.serving.body_limits import Body
+from mlpserve.serving.monitoring.logs import request_id
 from mlpserve.serving.request import RequestContext
 from mlpserve.serving.service import Service
 
 _OPEN_PATHS = {"/", "/docs", "/console"}
-_OPEN_FOLDERS = ("/health/", "/v2/health/", "/docs/", "/console/")
+_HEALTH = ("/health/", "/v2/health/")
+_METRICS_ONLY: Reply = (404, JSON, b'{"error":"this port has only /metrics and /health/"}')
+_OPEN_FOLDERS = (*_HEALTH, "/docs/", "/console/")
 _POST_ONLY: Reply = (405, (*JSON, (b"allow", b"POST")), b'{"error":"predictions take POST"}')
 
 
@@ -23,9 +27,12 @@ class RestApp:
     def __init__(self, service: Service, pages: asyncio.Future[ASGIApp]) -> None:
         """`pages` is FastAPI. Its routes, readiness among them, wait until start-up is over."""
         self._service, self._pages = service, pages
+        self._hosts = Hosts(service.settings, service.keys.required)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"], dict(scope["headers"])
+        if refusal := _foreign(self._hosts, path, headers):
+            return await _send(refusal, send)
         if route := routes.match(path):
             post = scope["method"] == "POST"
             return await _send(
@@ -44,7 +51,9 @@ class RestApp:
     ) -> Reply:
         service = self._service
         answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        request = RequestContext(service, "rest", answer, id=routes.request_id(headers))
+        request = RequestContext(service, "rest", answer, id=request_id(routes.request_id(headers)))
+        if service.tracer:
+            request = service.tracer.follow(request, headers.get(b"traceparent"))
         try:
             try:
                 service.keys.check(headers)
@@ -60,10 +69,36 @@ class RestApp:
                 request.fail(error)
             if answer.cancelled():
                 raise Abandoned("the caller left")
-            return await answer
+            status, own, content = await answer
+            return status, (*own, (b"x-request-id", request.id.encode())), content
         except MlpserveError as error:
             # The traceback holds this frame, which holds the error: a cycle, with the rows in it.
             return error_reply(error.with_traceback(None), request.id)
+
+
+class MetricsApp:
+    """The port for metrics and health, which needs no key."""
+
+    def __init__(self, service: Service, pages: asyncio.Future[ASGIApp]) -> None:
+        self._hosts, self._pages = Hosts(service.settings, keyed=False), pages
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if path != "/metrics" and not path.startswith(_HEALTH):
+            return await _send(_METRICS_ONLY, send)
+        if refusal := _foreign(self._hosts, path, dict(scope["headers"])):
+            return await _send(refusal, send)
+        pages = await asyncio.shield(self._pages)
+        return await pages(scope, receive, send)
+
+
+def _foreign(hosts: Hosts, path: str, headers: Mapping[bytes, bytes]) -> Reply | None:
+    try:
+        if not path.startswith(_HEALTH):  # a proxy's checks may name any host
+            hosts.check(headers)
+    except Forbidden as error:
+        return error_reply(error)
+    return None
 
 
 async def _unless_disconnected(answer: asyncio.Future[Reply], receive: Receive) -> None:

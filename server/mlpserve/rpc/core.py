@@ -53,6 +53,13 @@ class Call:
         pairs = self._accepted.invocation_metadata
         return {key.encode(): value.encode() for key, value in pairs if isinstance(value, str)}
 
+    def header(self, name: str) -> bytes | None:
+        """Quicker than `headers` for one."""
+        for key, value in self._accepted.invocation_metadata:
+            if key == name:
+                return str(value).encode()
+        return None
+
     def timeout(self) -> float:
         """The seconds until the client's deadline. With none, that is a very large number."""
         deadline: float = self._accepted.call_details.deadline
@@ -132,7 +139,8 @@ class Server:
         self._server.start()
         for _ in range(_ACCEPTING):
             self._server.request_call(self._queue, self._queue, self._accepted)
-        threading.Thread(target=self._wait, name="grpc-queue", daemon=True).start()
+        self.thread = threading.Thread(target=self._wait, name="grpc-queue", daemon=True)
+        self.thread.start()
 
     async def stop(self, grace: float) -> None:
         """Stop listening, and cancel the calls that are still open after `grace` seconds."""

@@ -10,6 +10,7 @@ from mlpserve.protocol.grpc_status import status_of
 from mlpserve.rpc.core import Call
 from mlpserve.rpc.handlers import Handler, Handlers
 from mlpserve.rpc.predictions import Stream, Unary
+from mlpserve.serving.body_limits import BodyLimits
 from mlpserve.serving.request import RequestContext, internal_error
 from mlpserve.serving.service import Service
 from mlpserve_proto import SERVICE
@@ -46,17 +47,22 @@ class Dispatcher:
         for stream in [*self._streams]:
             stream.shut_down()
 
+    def end_revoked_streams(self) -> None:
+        for stream in [*self._streams]:
+            if not self._service.keys.admit(stream.call.headers()):
+                stream.shut_down(Unauthenticated("the API key is no longer valid"))
+
     def _accept_other(self, call: Call, refusal: Unauthenticated | None) -> None:
-        path = call.method.decode(errors="replace")
+        path, limits = call.method.decode(errors="replace"), self._service.body_limits
         if handler := self._handlers.public.get(path):
-            self._run(call, handler, _empty_message() if refusal else _messages(call))
+            self._run(call, handler, _empty_message() if refusal else _messages(call, limits))
         elif call.method != _STREAM_INFER and path not in self._handlers.guarded:
             name = quote(path.rpartition("/")[2])
             call.fail(*status_of(Unsupported(f"mlpserve does not support the method {name}")))
         elif refusal:
             call.fail(*status_of(refusal))
         elif call.method != _STREAM_INFER:
-            self._run(call, self._handlers.guarded[path], _messages(call))
+            self._run(call, self._handlers.guarded[path], _messages(call, limits))
         else:
             self._streams.add(stream := Stream(self._service, call))
             call.watch(partial(self._forget, stream))
@@ -83,11 +89,11 @@ async def _answer(call: Call, handler: Handler, messages: AsyncIterator[bytes]) 
         call.fail(*status_of(error if isinstance(error, MlpserveError) else internal_error(error)))
 
 
-async def _messages(call: Call) -> AsyncIterator[bytes]:
+async def _messages(call: Call, limits: BodyLimits) -> AsyncIterator[bytes]:
     arrived: asyncio.Queue[bytes | None] = asyncio.Queue()
     call.receive(arrived.put_nowait)
     while (message := await arrived.get()) is not None:
-        yield message
+        yield limits.inflated(message)
         call.receive(arrived.put_nowait)
 
 

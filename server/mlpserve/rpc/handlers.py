@@ -56,7 +56,7 @@ class Handlers:
         self._reflection = reflection.aio.ReflectionServicer([SERVICE, HEALTH], pool)
 
     async def _live(self, request: Message) -> Message:
-        return pb.ServerLiveResponse(live=True)
+        return pb.ServerLiveResponse(live=not self._service.liveness.lost)
 
     async def _ready(self, request: Message) -> Message:
         return pb.ServerReadyResponse(ready=self._service.ready)

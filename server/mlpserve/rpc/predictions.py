@@ -28,7 +28,9 @@ class Unary:
             self.set_exception(InvalidInput("the call holds no message"))
             return
         request = RequestContext(self._service, "grpc", self, self._call.timeout())
-        if (message := _parse(request, payload)) and _submit(request, message, len(payload)):
+        if tracer := self._service.tracer:
+            request = tracer.follow(request, self._call.header("traceparent"))
+        if (parsed := _parse(request, payload)) and _submit(request, *parsed):
             self._call.watch()
 
     def done(self) -> bool:
@@ -49,16 +51,18 @@ class Stream:
 
     def __init__(self, service: Service, call: Call) -> None:
         self._service, self.call = service, call
-        self.strict = call.headers().get(b"triton_grpc_error") == b"true"
+        self.strict = call.header("triton_grpc_error") == b"true"
+        self._parent = call.header("traceparent")
         self._slots: deque[_Slot] = deque()
         self._bytes = 0
         self._reading = self._sending = self._input_ended = False
         self._ending: MlpserveError | None = None
 
-    def shut_down(self) -> None:
-        """Answer what has been read, and then end as UNAVAILABLE."""
+    def shut_down(self, cause: MlpserveError | None = None) -> None:
+        """Answer what has been read, and then end with `cause`, or else as UNAVAILABLE."""
         if not self._input_ended:
-            self._input_ended, self._ending = True, Unavailable("the server is shutting down")
+            self._input_ended = True
+            self._ending = cause or Unavailable("the server is shutting down")
             self.advance()
 
     def advance(self) -> None:
@@ -88,13 +92,14 @@ class Stream:
         if payload is None:
             self._input_ended = True
         elif not (self._input_ended or self.call.closed):
-            slot = _Slot(self, len(payload))
-            self._slots.append(slot)
-            self._bytes += slot.size
+            self._slots.append(slot := _Slot(self))
             request = RequestContext(self._service, "grpc", slot)
-            if message := _parse(request, payload):
-                slot.request_id = request.id
-                _submit(request, message, slot.size)
+            if tracer := self._service.tracer:
+                request = tracer.follow(request, self._parent)
+            if parsed := _parse(request, payload):
+                slot.request_id, slot.size = request.id, parsed[1]
+                self._bytes += slot.size
+                _submit(request, *parsed)
         self._reading = False
         self.advance()
 
@@ -104,8 +109,8 @@ class _Slot:
 
     __slots__ = ("_stream", "outcome", "request_id", "size")
 
-    def __init__(self, stream: Stream, size: int) -> None:
-        self._stream, self.size, self.request_id = stream, size, ""
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self.size, self.request_id = stream, 0, ""
         self.outcome: bytes | MlpserveError | None = None  # an error ends the stream
 
     def done(self) -> bool:
@@ -121,14 +126,16 @@ class _Slot:
         self._stream.advance()
 
 
-def _parse(request: RequestContext, payload: bytes) -> ModelInferRequest | None:
+def _parse(request: RequestContext, payload: bytes) -> tuple[ModelInferRequest, int] | None:
+    """The message, and its size once inflated."""
     try:
+        payload = request.service.body_limits.inflated(payload)
         message = infer_grpc.parse(ModelInferRequest, payload)
-    except InvalidInput as error:
+    except MlpserveError as error:
         request.fail(error)
         return None
     request.id = message.id
-    return message
+    return message, len(payload)
 
 
 def _submit(request: RequestContext, message: ModelInferRequest, size: int) -> bool:

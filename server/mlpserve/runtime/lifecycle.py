@@ -4,7 +4,9 @@ import asyncio
 import signal
 from collections.abc import Callable
 
-Listening = Callable[[int, int], None]  # told the REST and gRPC ports
+from mlpserve.serving.settings import Settings
+
+Listening = Callable[[Settings], None]  # told the settings, with the ports that were bound
 
 
 class Stop:

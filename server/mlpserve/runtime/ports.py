@@ -1,7 +1,10 @@
 """Listening sockets."""
 
 import ipaddress
+import os
+import select
 import socket
+from contextlib import suppress
 
 from mlpserve.errors import InvalidInput, quote
 
@@ -40,8 +43,32 @@ def bind(address: str, port: int, *, shared: bool = False) -> socket.socket:
     return bound
 
 
+def listener(port: int) -> int | None:
+    """The descriptor on which a library listens on this port, where the system will say."""
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
+            with suppress(OSError):
+                found = socket.socket(fileno=descriptor)
+                try:
+                    listens = found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                    if listens and found.getsockname()[1] == port:
+                        return descriptor
+                finally:
+                    found.detach()
+    return None
+
+
+def unattended(listening: int | None) -> bool:
+    """Whether a listening socket is closed, or has connections that no one has accepted yet."""
+    if listening is None:
+        return False
+    poll = select.poll()
+    poll.register(listening, select.POLLIN)
+    return bool(poll.poll(0))
+
+
 def unusable(address: str, port: int, cause: object) -> InvalidInput:
     return InvalidInput(
         f"cannot listen on {join(address, port)}: {cause}; "
-        "choose another port with --http-port or --grpc-port"
+        "choose another port with --http-port, --grpc-port or --metrics-port"
     )

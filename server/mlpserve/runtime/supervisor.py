@@ -8,15 +8,18 @@ import sys
 import time
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from mlpserve.errors import MlpserveError, Unavailable
+from mlpserve.runtime.credentials import Source
 from mlpserve.runtime.lifecycle import Listening, Stop
 from mlpserve.runtime.worker_channel import WorkerChannel
-from mlpserve.serving.api_keys import Keys
+from mlpserve.serving.monitoring import logs
 from mlpserve.serving.monitoring.logs import log
 from mlpserve.serving.monitoring.metrics import Snapshot, cumulative, total
 from mlpserve.serving.settings import Settings
+from mlpserve.serving.versions.checksums import Known
 
 _REPORT_SECONDS = 2  # a scrape waits this long for a worker, then uses its last counts
 _HEARTBEAT_SECONDS = 5
@@ -43,9 +46,11 @@ class _Worker:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, keys: Keys, count: int) -> None:
-        self._settings, self._keys, self._count = settings, keys, count
+    def __init__(self, settings: Settings, source: Source, count: int) -> None:
+        self._settings, self._source, self._count = settings, source, count
         self._workers: set[_Worker] = set()
+        self._checksums: Known = {}  # so that a new worker, too, refuses an overwritten version
+        source.subscribe(partial(self._tell_all, "credentials"))
         self._departed: Snapshot = {("worker_restarts",): [0]}  # what dead workers had counted
         self._stop = Stop()
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -59,7 +64,7 @@ class Supervisor:
             await asyncio.wait([self._started, asked], return_when=asyncio.FIRST_COMPLETED)
             if self._started.done():
                 self._started.result()
-                listening(self._settings.http_port, self._settings.grpc_port)
+                listening(self._settings)
             await asked
         finally:
             hurry = self._stop.hurry.is_set() or not self._stop.asked.is_set()
@@ -103,7 +108,7 @@ class Supervisor:
             )
         worker = _Worker(process, await WorkerChannel.over(ours))
         self._workers.add(worker)
-        worker.channel.send("start", (self._settings, self._keys, slot))
+        worker.channel.send("start", (self._settings, self._source.current, slot, self._checksums))
         if self._stop.asked.is_set():
             worker.signal(signal.SIGTERM)
         return worker
@@ -118,6 +123,10 @@ class Supervisor:
                 worker.reports.popleft().set_result(None)
             elif kind == "gather":
                 self._scrapes.put_nowait(worker)
+            elif kind == "checksums":
+                self._tell_all(
+                    kind, {k: self._checksums.setdefault(k, v) for k, v in content.items()}
+                )
             elif kind == "listening":
                 worker.listening = True
                 log("worker listening", worker=worker.process.pid)
@@ -131,6 +140,10 @@ class Supervisor:
                 failure: MlpserveError | None = content
                 return failure
 
+    def _tell_all(self, kind: str, content: object) -> None:
+        for worker in self._workers:
+            worker.channel.send(kind, content)
+
     async def _answer_scrapes(self) -> None:
         while True:
             asker = await self._scrapes.get()
@@ -138,7 +151,7 @@ class Supervisor:
             if reports:
                 await asyncio.wait(reports, timeout=_REPORT_SECONDS)
             snapshots = [worker.snapshot for worker in self._workers]
-            asker.channel.send("totals", total([self._departed, *snapshots]))
+            asker.channel.send("totals", total([self._departed, logs.snapshot(), *snapshots]))
 
     async def _heartbeat(self) -> None:
         """Keeps counts fresh, so that few die with a worker, and ends a worker that hangs."""

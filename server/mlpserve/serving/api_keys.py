@@ -34,6 +34,9 @@ class Keys:
             keys += found
         return cls(keys)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Keys) and self._digests == other._digests
+
     def admit(self, headers: Mapping[bytes, bytes]) -> bool:
         try:
             self.check(headers)

@@ -63,6 +63,7 @@ class Batcher:
         self._busy = False  # a flush is scheduled, or a batch is running
         self._timer: asyncio.TimerHandle | None = None
         self._on_thread = False
+        self.last_run = 0.0, 0.0, 0  # the start, seconds and rows of the batch being answered
         self._inline_seconds = INLINE_SECONDS if usable_cores() > 1 else _INLINE_SECONDS_ON_ONE_CORE
 
     @property
@@ -224,6 +225,7 @@ class Batcher:
                 raise result
             values, faults, seconds = result
             now = self._clock()
+            self.last_run = requests[0].arrived + batch.waited, seconds, len(encoded)
             predictor, version = self._predictor, self._predictor.bundle.version
             flagged: Any = None
             if (flags := predictor.flags(encoded, values, batch.usual)) is not None:

@@ -9,6 +9,7 @@ from mlpserve.errors import InvalidInput, Overloaded, TooLarge, Unsupported, quo
 SMALL_BYTES = 256 * 1024
 _LARGE_AT_ONCE = 4
 _WINDOWS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+_FIRST_BYTES = {0x1F: b"gzip", 0x78: b"deflate"}
 _INFLATE_STEP = 1 << 20
 
 
@@ -30,6 +31,17 @@ class BodyLimits:
         if more > 0 and self._held + more > _LARGE_AT_ONCE * self.limit:
             raise Overloaded("too many large requests are under way; try again shortly")
         self._held += more
+
+    def inflated(self, message: bytes) -> bytes:
+        """A gRPC message as its sender wrote it, whether or not it came compressed.
+
+        No message of ours starts as compressed data does, since none has a field 15 or wire type 7.
+        """
+        if not message or message[0] not in _FIRST_BYTES:
+            return message
+        with Body(self, _FIRST_BYTES[message[0]]) as body:
+            body.add(message)
+            return body.take()
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """What the server says about itself and its models, as plain data that REST and gRPC both send."""
 
-import asyncio
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +43,8 @@ def readiness(service: Service) -> Json:
     if faults := sorted({served.fault for served in live if served.fault}):
         state["device_faults"] = faults
     if not service.ready:
-        idle = "the device is failing" if faults else "no model is live"
+        absent = "a required model is not live" if live else "no model is live"
+        idle = "the device is failing" if faults else absent
         state["error"] = "the server is shutting down" if service.draining else idle
     return state
 
@@ -141,7 +141,13 @@ async def manifests(service: Service, name: str) -> list[Json]:
     """What each version on disk says of itself, or how it is damaged. None is loaded."""
     store = Store(service.settings.models)
     versions = sorted(service.repository.entry(name).listing.versions)
-    return await asyncio.to_thread(lambda: [_summary(store.path(name, v)) for v in versions])
+    return await service.repository.disk.for_request(
+        _summaries, *(store.path(name, v) for v in versions)
+    )
+
+
+def _summaries(*folders: Path) -> list[Json]:
+    return [*map(_summary, folders)]
 
 
 def _summary(folder: Path) -> Json:
@@ -162,6 +168,7 @@ def interface(served: Served) -> Json:
     schema = served.validator.schema
     return {
         "version": served.version,
+        "checksum": served.bundle.checksum,
         "schema": schema.outline.model_dump(mode="json"),
         "outputs": served.outputs,
         "example": example_rows(schema, 1)[0],
@@ -179,6 +186,9 @@ def _versions(entry: ServedModel) -> list[Json]:
             device = served.predictor.device
             version |= {"role": entry.role(served), "loaded": True, "device": vars(device)}
             version["metrics"] = served.bundle.manifest.metrics
+            version["checksum"] = served.bundle.checksum
+            if refusal := entry.attempts[number].refusal:  # the copy in memory still answers
+                version["files_refused"] = str(refusal)
             if served.fault:
                 version["device_fault"] = served.fault
             if served is entry.canary:

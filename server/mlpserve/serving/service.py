@@ -7,9 +7,11 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mlpserve.errors import DeadlineExceeded
 from mlpserve.protocol.codec import Decode, Decoded
 from mlpserve.serving.api_keys import Keys
 from mlpserve.serving.body_limits import BodyLimits
+from mlpserve.serving.liveness import Liveness
 from mlpserve.serving.monitoring import drift, logs
 from mlpserve.serving.monitoring.metrics import Metrics, Snapshot, total
 from mlpserve.serving.request import RequestContext
@@ -17,6 +19,7 @@ from mlpserve.serving.settings import Settings
 from mlpserve.serving.versions.repository import Repository, Served
 
 if TYPE_CHECKING:
+    from mlpserve.serving.monitoring.tracing import Tracer
     from mlpserve.serving.recording.recording import Recording
 
 _T = TypeVar("_T")
@@ -45,6 +48,8 @@ class Service:
         recorder = self.recording.predictions.of if self.recording else None
         self.repository = Repository(settings, self.metrics, worker, recorder)
         self.draining = False
+        self.tracer: Tracer | None = None
+        self.liveness = Liveness(settings.lost_after)
         self.arrivals = {"rest": 0, "grpc": 0}  # requests so far
         self._decoding = asyncio.Lock()  # parsed JSON is many times its size: one at a time
         self._submitting: set[asyncio.Task[None]] = set()
@@ -52,8 +57,9 @@ class Service:
 
     @property
     def ready(self) -> bool:
-        entries = self.repository.entries.values()
-        return not self.draining and any(entry.live and not entry.live.fault for entry in entries)
+        entries = self.repository.entries.items()
+        answering = {name for name, entry in entries if entry.live and not entry.live.fault}
+        return not self.draining and bool(answering) and answering.issuperset(self.settings.require)
 
     @property
     def _has_small_requests(self) -> bool:
@@ -105,7 +111,7 @@ class Service:
         """For a request that is large, or whose version must be loaded first."""
         try:
             with self.body_limits.holding(size):
-                served = request.served or await self.repository.acquire(name, version)
+                served = request.served or await self._acquire(request, name, version)
                 request.served = served
                 decoded = await self._decode_in_turn(served, decode, payload, size)
             request.rows, request.encode, timeout = decoded
@@ -114,6 +120,13 @@ class Service:
             served.batcher.submit(request)
         except Exception as error:
             request.fail(error)
+
+    async def _acquire(self, request: RequestContext, name: str, version: str) -> Served:
+        try:
+            async with asyncio.timeout(request.deadline - monotonic()):
+                return await self.repository.acquire(name, version)
+        except TimeoutError:
+            raise DeadlineExceeded("the deadline passed while the version was loading") from None
 
     async def _decode_in_turn(
         self, served: Served, decode: Decode, payload: Any, size: int
@@ -140,7 +153,7 @@ class Service:
     async def snapshot(self) -> Snapshot:
         """This worker's counts."""
         snapshot = self.recording.snapshot(self.repository.entries) if self.recording else {}
-        snapshot |= self.metrics.snapshot() | {("workers",): [1.0]} | _memory()
+        snapshot |= self.metrics.snapshot() | {("workers",): [1.0]} | _memory() | logs.snapshot()
         for entry in self.repository.entries.values():
             for served in entry.loaded.values():
                 labels, device = (served.name, served.version), served.predictor.device
@@ -176,7 +189,8 @@ def _recording(settings: Settings, metrics: Metrics, worker: int) -> "Recording 
 
 
 def _memory() -> Snapshot:
-    status = Path("/proc/self/status")
-    if not status.exists():
+    try:
+        status = Path("/proc/self/status").read_text()
+    except OSError:  # not Linux, or no descriptor is free
         return {}
-    return {("memory_bytes",): [int(status.read_text().split("VmRSS:")[1].split()[0]) * 1024]}
+    return {("memory_bytes",): [int(status.split("VmRSS:")[1].split()[0]) * 1024]}

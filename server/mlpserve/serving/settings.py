@@ -1,13 +1,11 @@
 """Every option of `mlpserve serve`. Flags, variables and the reference page come from here."""
 
-import ssl
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from mlpserve.base.frozen import Frozen
-from mlpserve.errors import InvalidInput
 from mlpserve.inference.placement import GPU_MEMORY_MB
 
 API_KEYS_VARIABLE = "MLPSERVE_API_KEYS"  # not a flag, which every user of the machine could read
@@ -20,6 +18,9 @@ class Settings(Frozen):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     http_port: int = Field(8000, ge=0, le=65535, description="The REST port; 0 takes a free one.")
     grpc_port: int = Field(8001, ge=0, le=65535, description="The gRPC port; 0 takes a free one.")
+    metrics_port: int | None = Field(
+        None, ge=0, le=65535, description="A port for metrics and health alone, with no key or TLS."
+    )
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:[0-9]{1,3})?)$", description="auto, cpu, cuda or cuda:N."
     )
@@ -56,8 +57,26 @@ class Settings(Frozen):
         30, gt=0, description="Seconds that a client may take to send a request or read a reply."
     )
     keep_alive: float = Field(75, gt=0, description="Seconds that an idle connection stays open.")
+    max_connections: int = Field(
+        10_000, ge=1, lt=2**31, description="The most connections to each port of each worker."
+    )
+    grpc_max_age: float = Field(
+        300,
+        ge=0,
+        le=2e6,
+        description="Seconds after which a gRPC client is asked to reconnect; 0 is never.",
+    )
     drain: float = Field(
         1, ge=0, description="Seconds to go on serving after SIGTERM, while readiness fails."
+    )
+
+    require: list[str] = Field(
+        [], description="A model without which the server is not ready. It may be repeated."
+    )
+    lost_after: float = Field(
+        120,
+        gt=0,
+        description="Seconds for a port, the models folder or a GPU to hang and fail liveness.",
     )
 
     poll: float = Field(1, gt=0, description="Seconds between looks at the models folder.")
@@ -91,6 +110,10 @@ class Settings(Frozen):
         description=f"A file of API keys, one a line. {API_KEYS_VARIABLE} takes a list, by commas.",
     )
     no_auth: bool = Field(False, description="Allow a host beyond loopback with no API key.")
+    allow_host: list[str] = Field(
+        [],
+        description="A proxy's name, for Host and Origin with no API key. It may be repeated.",
+    )
     tls_cert: Path | None = Field(None, description="A PEM certificate chain: TLS on both ports.")
     tls_key: Path | None = Field(None, description="The certificate's PEM private key.")
     tls_client_ca: Path | None = Field(
@@ -102,6 +125,12 @@ class Settings(Frozen):
     )
     access_log: bool = Field(False, description="Log every prediction, not only failed ones.")
 
+    @field_validator("require", "allow_host", mode="before")
+    @classmethod
+    def _listed(cls, given: str | list[str]) -> list[str]:
+        """A variable lists its values with commas or spaces."""
+        return (given if isinstance(given, str) else " ".join(given)).replace(",", " ").split()
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.tls_cert is None) != (self.tls_key is None):
@@ -110,22 +139,10 @@ class Settings(Frozen):
             raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
         if self.http_port == self.grpc_port != 0:
             raise ValueError("--http-port and --grpc-port must differ")
+        if self.metrics_port and self.metrics_port in (self.http_port, self.grpc_port):
+            raise ValueError("--metrics-port must differ from the other ports")
         return self
 
     @property
     def max_request_bytes(self) -> int:
         return int(self.max_request_mb * 2**20)
-
-    def tls_context(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            context.load_cert_chain(self.tls_cert or "", self.tls_key, password="")
-            if self.tls_client_ca:
-                context.load_verify_locations(self.tls_client_ca)
-                context.verify_mode = ssl.CERT_REQUIRED
-        except OSError as error:
-            files = ", ".join(
-                map(str, filter(None, (self.tls_cert, self.tls_key, self.tls_client_ca)))
-            )
-            raise InvalidInput(f"cannot use the TLS files {files}: {error}") from None
-        return context

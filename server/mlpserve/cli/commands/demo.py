@@ -32,7 +32,7 @@ def command(
     """Train a model on a simulated wind farm, serve it, and print calls to paste."""
     from mlpserve.runtime.launch import preflight, serve
 
-    keyed = not train_only and preflight(settings)[1].required  # refuse before the wait
+    keyed = not train_only and preflight(settings)[1].keys.required  # refuse before the wait
     if store.versions(NAME):
         say(f"{store}/{NAME} already holds a model, so none is trained.")
     else:

@@ -14,6 +14,7 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from mlpserve.protocol.http import JSON, Reply
+from mlpserve.rest.uvicorn_protocol import half_close
 from mlpserve.serving.body_limits import SMALL_BYTES
 from mlpserve.serving.service import Service
 from mlpserve.serving.settings import MAX_HEADER_BYTES
@@ -47,6 +48,7 @@ class Connection(HttpToolsProtocol):
         self.since = monotonic()  # when the client's present turn began
         self._in_message = False  # uvicorn's parser is part-way through a request
         self._framing_bytes = self._body_bytes = self._unsent_bytes = 0
+        self._in_body = self.input_ended = False
         self._watch: asyncio.TimerHandle | None = None
 
     @property
@@ -62,6 +64,28 @@ class Connection(HttpToolsProtocol):
         self.flow = _Flow(transport)
         self.closing = self.server_state.lame_duck
         self._check_time()
+        if len(self.connections) > (most := self.service.settings.max_connections):
+            self._refuse(503, f"the server has its limit of {most:,} connections")
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """The client has sent all that it will. It may have left, or be waiting for its replies."""
+        if self.scheme == "https":  # which asyncio closes, whatever is returned
+            return False
+        self.input_ended = True
+        self._close_if_finished()
+        cycle = self.cycle if self.cycle and not self.cycle.response_complete else None
+        unstarted = not (self.pipeline or (cycle and cycle.response_started))
+        if self.answering and unstarted and not self.transport.is_closing():
+            self.transport = half_close.probe(self.transport, self.loop)
+            if cycle:
+                cycle.transport = self.transport
+        return True
+
+    def _close_if_finished(self) -> None:
+        if self.pipeline or (self.unread and self.flow.write_paused):
+            return
+        if not self.answering or (self._in_message and not self.unread):
+            self.transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -85,10 +109,13 @@ class Connection(HttpToolsProtocol):
         self.free = not (
             self.unread or self._in_message or self.answering or self.flow.write_paused
         )
+        if self.input_ended:
+            return self._close_if_finished()
         held = len(self.unread) > _MAX_HELD_BYTES
         if held != self.flow.held and not self.transport.is_closing():
             self.flow.held = held
             self.flow.pause_reading() if held else self.flow.resume_reading()
+        return None
 
     def write(self, reply: Reply) -> None:
         status, headers, body = reply
@@ -151,9 +178,14 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._in_message, self._body_bytes = True, 0
+        self._in_message, self._in_body, self._body_bytes = True, False, 0
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._in_body:  # uvicorn would take a trailer for a header, which no proxy checked
+            super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
+        self._in_body = True
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 

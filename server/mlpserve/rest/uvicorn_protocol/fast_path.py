@@ -10,11 +10,15 @@ from mlpserve.errors import MlpserveError
 from mlpserve.protocol.http import JSON, Reply, error_reply
 from mlpserve.rest.uvicorn_protocol.connection import Connection
 from mlpserve.rest.uvicorn_protocol.heads import MAX_HEAD_BYTES, Head, HeadParser
+from mlpserve.serving.monitoring.logs import new_ids, request_id
 from mlpserve.serving.request import RequestContext
 from mlpserve.serving.service import Service
 
 _END_OF_HEAD = b"\r\n\r\n"
-_OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+_OK = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nx-request-id: %b\r\n"
+    b"content-length: %d\r\n\r\n%b"
+)
 
 
 class FastConnection(Connection):
@@ -26,7 +30,7 @@ class FastConnection(Connection):
         super().__init__(service, **arguments)
         self._cached, self._parse = heads.cached, heads.parse
         self._request: RequestContext | None = None
-        self._poll = poll
+        self._poll, self._id = poll, ""
         self._lost = self._taking = self._back_to_back = False
 
     @property
@@ -56,9 +60,13 @@ class FastConnection(Connection):
         return False
 
     def _submit(self, head: Head, body: bytes) -> None:
-        (name, version, decode, timeout), size, request_id = head
+        (name, version, decode, timeout), size, sent_id, parent = head
         self.free = False
-        self._request = request = RequestContext(self.service, "rest", self, timeout, request_id)
+        self._id = request_id(sent_id) if sent_id else next(new_ids)
+        request = RequestContext(self.service, "rest", self, timeout, self._id)
+        if self.service.tracer:
+            request = self.service.tracer.follow(request, parent)
+        self._request = request
         alone, self._poll.last_caller = self._poll.last_caller is self, self
         self._back_to_back = alone and request.arrived - self.since < busy_poll.SECONDS
         self.service.submit(request, name, version, decode, body, size)
@@ -74,15 +82,16 @@ class FastConnection(Connection):
         self._request, self.since = None, monotonic()
         if self.transport.is_closing():
             return
-        self.free = not self.unread  # set first: the write may pause the connection
+        # Set first: the write may pause the connection.
+        self.free = not (self.unread or self.input_ended)
         if reply[1] is JSON and reply[0] == 200 and not self.closing:
-            self.transport.write(_OK % (len(reply[2]), reply[2]))
+            self.transport.write(_OK % (self._id.encode(), len(reply[2]), reply[2]))
         else:
-            self.write(reply)
+            self.write((reply[0], (*reply[1], (b"x-request-id", self._id.encode())), reply[2]))
         if not (self.free or self._taking):
             self.advance()
         elif self._back_to_back:
             self._poll.extend(self.since)
 
     def set_exception(self, error: MlpserveError) -> None:
-        self.set_result(error_reply(error, self._request.id if self._request else None))
+        self.set_result(error_reply(error))

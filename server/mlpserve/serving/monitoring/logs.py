@@ -1,26 +1,37 @@
 """Structured logs on standard error. They never hold a feature's value."""
 
 import logging
-import random
 import re
+import secrets
 import sys
 import time
 import traceback
 from datetime import UTC, datetime
+from itertools import count
 
 import orjson
+
+from mlpserve.serving.monitoring.log_writer import LogWriter
+from mlpserve.serving.monitoring.metrics import Snapshot
 
 _logger = logging.getLogger("mlpserve")
 _FAILURES_A_SECOND = 20
 _SAFE_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
+new_ids = map(f"{secrets.token_hex(10)}%012x".__mod__, count())  # quicker than random ones
 
 
 def configure(form: str) -> None:
-    handler = logging.StreamHandler()
+    handler = LogWriter()
     text = form == "text" or (form == "auto" and sys.stderr.isatty())
     handler.setFormatter(_Formatter(text))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
     _logger.setLevel(logging.INFO)
+
+
+def snapshot() -> Snapshot:
+    writers = [one for one in logging.root.handlers if isinstance(one, LogWriter)]
+    return {("log_lines_dropped",): [sum(writer.dropped for writer in writers)]}
 
 
 def log(event: str, level: int = logging.INFO, **fields: object) -> None:
@@ -33,7 +44,7 @@ def log_bug(error: BaseException) -> None:
 
 def request_id(sent: str | None) -> str:
     """The caller's id if it is safe to repeat in a header and a log, else a new one."""
-    return sent if sent and _SAFE_ID.fullmatch(sent) else f"{random.getrandbits(128):032x}"
+    return sent if sent and _SAFE_ID.fullmatch(sent) else next(new_ids)
 
 
 class FailureLog:

@@ -73,6 +73,7 @@ FAMILIES = {
     ),
     "workers": Family("gauge", (), "Worker processes that answered this scrape."),
     "worker_restarts": Family("counter", (), "Workers that died and were replaced."),
+    "log_lines_dropped": Family("counter", (), "Log lines lost because no one read them in time."),
     "memory_bytes": Family("gauge", (), "Resident memory of all workers."),
 }
 

@@ -1,42 +1,66 @@
 """What the models folder holds, and which versions should take traffic as a result."""
 
-import math
 import os
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlpserve.bundles.store import Live, Store
+from mlpserve.bundles.store import LIVE, NAME, VERSION, Live, Store
 from mlpserve.errors import InvalidBundle
 
 Stamp = tuple[tuple[str, int, int], ...]
 
+_SETTLE_SECONDS = 5  # without a change, after which a copy is taken to be complete
+
 
 @dataclass(frozen=True)
 class Listing:
-    """One model's folder, with the time at which each part of it was last seen."""
+    """One model's folder, with the time at which each version was last seen."""
 
     versions: dict[int, float] = field(default_factory=dict)
     live: Live | None = None
-    live_seen: float = -math.inf
-    fault: str | None = None  # why the live-version file cannot be read
+    fault: str | None = None  # why the live version is not known
+    readable: bool = True  # False says nothing about what the folder holds
 
 
-def scan(store: Store, now: float) -> dict[str, Listing] | None:
-    """Blocks on the disk. None if the models folder itself is away."""
-    listings = {}
-    for name in store.names():
-        versions = dict.fromkeys(store.versions(name), now)
-        try:
-            live = store.written_live(name)
-            listings[name] = Listing(versions, live, now if live else -math.inf)
-        except InvalidBundle as error:
-            listings[name] = Listing(versions, fault=str(error))
-    return listings if store.root.is_dir() else None
+def model_names(root: Path) -> set[str] | None:
+    """Blocks on the disk, but touches no model's folder. None if the root cannot be read."""
+    try:
+        return {path.name for path in root.iterdir() if NAME.fullmatch(path.name)}
+    except OSError:
+        return None
+
+
+def scan(store: Store, name: str, had_live: bool, now: float) -> Listing:
+    """Blocks on the disk. `had_live` is whether the model has ever had a live-version file."""
+    folder = store.root / name
+    try:
+        with os.scandir(folder) as entries:
+            versions = {
+                int(e.name): now for e in entries if VERSION.fullmatch(e.name) and e.is_dir()
+            }
+        live = store.written_live(name)
+    except (FileNotFoundError, NotADirectoryError):
+        return Listing()
+    except OSError as error:  # such as a shortage of descriptors, which is no deletion
+        return Listing(fault=f"{folder} cannot be read: {error.strerror}", readable=False)
+    except InvalidBundle as error:
+        return Listing(versions, fault=str(error))
+    if live or not versions:
+        return Listing(versions, live)
+    # A copy may bring the file last. Only a lone bundle that has stopped changing can do without.
+    if had_live or len(versions) > 1:
+        remedy = f"copy it too, or run `mlpserve models promote {name} VERSION`"
+        return Listing(versions, fault=f"{folder} has no {LIVE}: {remedy}")
+    changed = max((changed for _, _, changed in stamp(folder)), default=time.time_ns())
+    if time.time() - changed / 1e9 < _SETTLE_SECONDS:
+        return Listing(versions, fault=f"{folder} has no {LIVE}, and may still be being copied")
+    return Listing(versions)
 
 
 def stamp(path: Path) -> Stamp:
-    """Changes whenever a file of the bundle does. Blocks on the disk."""
+    """Changes whenever a file under `path` does. Blocks on the disk."""
     try:
         files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
         return tuple(sorted((str(f), (stat := f.stat()).st_size, stat.st_ctime_ns) for f in files))
@@ -44,11 +68,13 @@ def stamp(path: Path) -> Stamp:
         return ()
 
 
-def remember(before: Listing, now: Listing, forget_before: float) -> Listing:
-    """Keep what has only just vanished: a sync or a remount must not move traffic."""
-    versions = {v: seen for v, seen in before.versions.items() if seen > forget_before}
-    holder = before if now.live is None and before.live_seen > forget_before else now
-    return Listing(versions | now.versions, holder.live, holder.live_seen, now.fault)
+def remember(before: Listing, seen: Listing, now: float, forget_after: float) -> Listing:
+    """Keep what has vanished, and versions for a while: a sync must not move traffic."""
+    if not seen.readable:
+        return Listing(dict.fromkeys(before.versions, now), before.live, seen.fault)
+    versions = {v: last for v, last in before.versions.items() if now - last < forget_after}
+    fault = seen.fault if seen.versions else before.fault
+    return Listing(versions | seen.versions, seen.live or before.live, fault)
 
 
 def choose_live(listing: Listing, serving: int | None, refused: Collection[int]) -> int | None:
