@@ -8,9 +8,10 @@ import pytest
 from onnx import numpy_helper, parser
 from typer.testing import CliRunner
 
+import mlpserve
 from mlpserve.cli import build
 from mlpserve.errors import InvalidInput
-from tests.support.docs import examples
+from tests.support.docs import example, examples
 
 SUM = "y = MatMul(x, w)"
 PLAIN = "(float[N,2] x) => (float[N,1] y)"
@@ -97,8 +98,7 @@ def test_output_chooses_among_several(importer, write):
         (SUM, "(float[N,M] x) => (float[N,1] y)", "name them with --features"),
         (SUM, "(float[N,20000000] x) => (float[N,1] y)", "the limit is 10,000"),
         (SUM, "(float[N,3,2] x) => (float[N,3,1] y)", r"shape \[\?, 3, 2\]"),
-        (SUM, "(int64[N,2] x) => (float[N,1] y)", "input is int64"),
-        ("y = Add(a, b)", "(float[N,1] a, float[N,1] b) => (float[N,1] y)", "2 inputs"),
+        (SUM, "(float16[N,2] x) => (float[N,1] y)", 'input "x" is float16'),
         ("y = Softmax(x)", "(float[N,2] x) => (float[N,2] y)", "not classifiers"),
         ("y = ArgMax<axis=1>(x)", "(float[N,2] x) => (int64[N,1] y)", "not classifiers"),
         ("y = Relu(x)", "(float[N,2] x) => (float[N,M] y)", "one number for each row"),
@@ -244,9 +244,12 @@ def test_the_commands_in_the_docs(write, table, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write().rename("power.onnx")
     table("speed,density,power\n1,10,21\n2,20,42\n")
-    first, second = (
+    (tmp_path / "scaling.json").write_text(example("docs/importing.md", language="json"))
+    first, scaled, second = (
         CliRunner().invoke(build(["import"]), line.split()[1:], catch_exceptions=False).stdout
-        for line in examples("docs/importing.md")
+        for line in examples("docs/importing.md", language="sh")
     )
     assert "power:1 (live)" in first
+    assert "scaled:1 (live)" in scaled
+    assert mlpserve.load("scaled").predict([12.4, 1.3]) == pytest.approx(900 + 5 * 350)
     assert "To make power:2 live: mlpserve models promote power 2" in second

@@ -13,7 +13,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from mlpserve.errors import MissingExtra, TrainingFailed
 from mlpserve_training.backend import keras, tf
-from mlpserve_training.importing import from_keras, pipeline
+from mlpserve_training.importing import pipeline
+from mlpserve_training.importing.readers import from_keras
 
 layers = keras.layers
 
@@ -99,8 +100,9 @@ def test_a_functional_model_with_arithmetic_a_fixed_batch_and_two_outputs(import
 def test_a_conversion_that_changes_the_answers_is_not_published(importer, scaled, tmp_path):
     source = from_keras.read(save(scaled, tmp_path / "m.keras"), "Keras", None)
 
-    def differs_near_real_rows(rows):
-        return source.original(rows) + 10 * (np.abs(rows - ROWS.mean(axis=0)) < 5).all(axis=1)
+    def differs_near_real_rows(feed):
+        (rows,) = feed.values()
+        return source.original(feed) + 10 * (np.abs(rows - ROWS.mean(axis=0)) < 5).all(axis=1)
 
     with pytest.raises(TrainingFailed, match="disagrees with the Keras model"):
         pipeline.publish(replace(source, original=differs_near_real_rows), importer.store, "m")
@@ -134,7 +136,7 @@ def test_training_and_the_readers_load_without_the_private_names():
 import sys, mlpserve_training.backend
 sys.modules |= dict.fromkeys({modules})
 import mlpserve_training.pipeline, mlpserve_training.search.training
-from mlpserve_training.importing import from_keras, from_saved_model
+from mlpserve_training.importing.readers import from_keras, from_saved_model
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
@@ -202,9 +204,6 @@ def test_other_keras_files_that_cannot_be_served(importer, tmp_path):
     importer.refuses("is a classifier", save(classifier, tmp_path / "c.keras"))
     classifier.save_weights(tmp_path / "m.weights.h5")
     importer.refuses("weights but no layers", tmp_path / "m.weights.h5")
-    first, second = keras.Input((1,), name="b"), keras.Input((1,), name="a")
-    two = keras.Model([first, second], layers.Add()([first, second]))
-    importer.refuses('2 inputs ."b", "a"', save(two, tmp_path / "two.keras"))
     unbuilt = keras.Sequential([layers.Dense(1)])
     importer.refuses("before it was built", save(unbuilt, tmp_path / "unbuilt.keras"))
     cut = save(small(), tmp_path / "cut.keras")
@@ -251,7 +250,7 @@ def test_a_saved_model_cannot_call_its_own_checkpoint_writer(importer, tmp_path)
         if node.op == "StatefulPartitionedCall":
             node.attr["f"].func.name = writer.signature.name
     file.write_bytes(saved.SerializeToString())
-    importer.refuses("cannot be read as a SavedModel.*Could not resolve", file)
+    importer.refuses('cannot be imported .*"SaveV2"', file)
 
 
 def test_a_damaged_saved_model(importer, tmp_path):

@@ -1,4 +1,1 @@
-"""Making a bundle from a model that was trained elsewhere.
-
-Only `from_keras`, `from_saved_model` and `convert` load TensorFlow.
-"""
+"""Making a bundle from a model that was trained elsewhere. `pipeline` has the steps."""

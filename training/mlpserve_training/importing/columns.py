@@ -1,88 +1,146 @@
-"""Naming an imported model's features, from options and from a table."""
+"""Naming an imported model's features, from its inputs, the options and a table."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto
 
 from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Number
+from mlpserve.features.kinds import Category, Feature, Number
 from mlpserve.features.schema import Schema
 from mlpserve.tables import Table
-from mlpserve_training.importing.graph import listed
+from mlpserve_training.importing.graphs.categories import Levels
+from mlpserve_training.importing.graphs.inputs import INTEGERS, Input, is_one_matrix, spans
+from mlpserve_training.importing.source import listed
 
 MAX_FEATURES = 10_000
 
 
 @dataclass(frozen=True)
 class Columns:
-    names: tuple[str, ...]  # These are in the order of the model's input.
-    target: str | None = None
-    unused: tuple[str, ...] = ()
-    rows: Matrix | None = None  # The table's features are `[rows, width]`, with NaN for missing.
+    schema: Schema
+    rows: Matrix | None = None  # The table's features, encoded, with NaN for missing.
     actual: Matrix | None = None
-    markers: tuple[tuple[float, ...], ...] = ()  # Each feature has its own missing-value markers.
-
-    def schema(self, *, imputes: bool) -> Schema:
-        features = []
-        for index, name in enumerate(self.names):
-            if self.rows is None:
-                features.append(Number(name=name, nullable=imputes))
-            else:
-                column = self.rows[:, index]
-                seen = (np.nanmin(column), np.nanmax(column))
-                nullable = imputes and bool(np.isnan(column).any())
-                markers = self.markers[index] if nullable else ()
-                features.append(Number(name=name, seen=seen, nullable=nullable, markers=markers))
-        return Schema(features=tuple(features), target=self.target, unused=self.unused)
 
 
-def from_options(width: int | None, features: Sequence[str] | None, target: str | None) -> Columns:
-    """Name the features without a table. The default is c1, c2..., as in a headerless table."""
-    if features is None:
-        if width is None:
-            raise InvalidInput(
-                "the model does not say how many features it takes; name them with --features"
-            )
-        _check_count(width)
-        features = [f"c{number}" for number in range(1, width + 1)]
-    _check(features, target, width, "--features names")
-    return Columns(tuple(features), target)
-
-
-def from_table(
-    table: Table, width: int | None, features: Sequence[str] | None, target: str | None
-) -> Columns:
-    """Read the features from a table. By default they are every column but the target."""
-    target = None if target is None else table.require(target)
-    if features is None:
-        names = [name for name in table.names if name != target]
-        remedy = "; --features names them in the model's order" + (
-            "" if target else ", and --target the target"
-        )
-        _check(names, target, width, f"{table.label} has", remedy)
+def feature_names(
+    inputs: Sequence[Input], given: Sequence[str] | None, table: Table | None, target: str | None
+) -> list[str]:
+    """In the order of the model's inputs. A matrix alone has no names: its columns are the table's,
+    or c1, c2..., as in a headerless table.
+    """
+    width = sum(one.width for one in inputs)
+    _check_count(width)
+    subject, remedy = "--features names", ""
+    if given is not None:
+        names = [*given]
+    elif not (is_one_matrix(inputs) or (len(inputs) == 1 and width > 1)):
+        names = [name for one in inputs for name in _column_names(one)]
+        names = names if table is None else [_as_in(table, name) for name in names]
+        subject = "the model's inputs name"
+    elif table is not None:
+        predicted = target and table.require(target)
+        names = [name for name in table.names if name != predicted]
+        subject, remedy = f"{table.label} has", "; --features names them in the model's order"
+        remedy += "" if target else ", and --target the target"
+    elif width:
+        names = [f"c{number}" for number in range(1, width + 1)]
     else:
-        names = [table.require(name) for name in features]
-        _check(names, target, width, "--features names")
-    read = {name: table.read_numbers(name) for name in [*names, *([target] if target else [])]}
-    table.refuse_damage(read, ". An imported model takes only numbers, so encode any categories")
-    for name, values in read.items():
+        raise InvalidInput(
+            "the model does not say how many features it takes; name them with --features"
+        )
+    if table is None:
+        _check(names, target, width, subject, remedy)
+    else:
+        own = [table.require(name) for name in names]
+        _check(own, target and table.require(target), width, subject, remedy)
+    return names
+
+
+def from_model(
+    names: Sequence[str],
+    inputs: Sequence[Input],
+    levels: Mapping[int, Levels],
+    imputed: Collection[int],
+) -> list[Feature]:
+    """The features as far as the graph shows them. `imputed` are the places that may hold NaN."""
+    features: list[Feature] = []
+    for one, places in spans(inputs):
+        for at in places:
+            if found := levels.get(at):
+                features.append(
+                    Category(name=names[at], levels=found.names, nullable=found.nullable)
+                )
+            elif one.kind == TensorProto.BOOL:
+                features.append(Number(name=names[at], flag=True, minimum=0, maximum=1))
+            elif one.kind in INTEGERS:
+                most = min(np.iinfo(one.dtype).max, 2**53)
+                features.append(Number(name=names[at], minimum=-most, maximum=most))
+            else:
+                features.append(Number(name=names[at], nullable=at in imputed))
+    return features
+
+
+def from_table(table: Table, features: Sequence[Feature], target: str | None) -> Columns:
+    """Read the features' columns. Each number gains the range that the table shows."""
+    target = target and table.require(target)
+    names = [table.require(feature.name) for feature in features]
+    cells = [feature.read(table, name) for feature, name in zip(features, names, strict=True)]
+    numbers = {name: read for name, (_, read) in zip(names, cells, strict=True) if read}
+    numbers |= {target: table.read_numbers(target)} if target else {}
+    table.refuse_damage(numbers, ". The model takes this column as a number")
+    for name, values in numbers.items():
         if np.isnan(values.array).all():
             raise InvalidInput(f"{table.label}, column {quote(name)}: it holds no numbers")
-    return Columns(
-        tuple(features or names),
-        target,
-        tuple(name for name in table.names if name not in read),
-        np.column_stack([read[name].array for name in names]),
-        read[target].array if target else None,
-        tuple(read[name].markers for name in names),
-    )
+    found, columns = [], []
+    for feature, name in zip(features, names, strict=True):
+        if read := numbers.get(name):
+            column = read.array
+            nullable = feature.nullable and bool(np.isnan(column).any())
+            seen = {"seen": (np.nanmin(column), np.nanmax(column)), "nullable": nullable}
+            markers = {"markers": read.markers if nullable else ()}
+            feature = Number(**feature.model_dump() | seen | markers)
+        else:
+            column = _encoded(table, name, feature)
+        found.append(feature)
+        columns.append(column)
+    unused = tuple(name for name in table.names if name not in (*names, target))
+    schema = Schema(features=tuple(found), target=target, unused=unused)
+    return Columns(schema, np.column_stack(columns), numbers[target].array if target else None)
+
+
+def _encoded(table: Table, name: str, category: Feature) -> Matrix:
+    cells = table.read_levels(name, keep=getattr(category, "levels", ()))
+    distinct = [np.nan if cell is None else category.encode(cell) for cell in cells.values]
+    column: Matrix = np.array(distinct)[cells.codes]
+    return column
+
+
+def _column_names(one: Input) -> list[str]:
+    name = one.name.removesuffix(":0")  # as tf2onnx leaves it
+    return [name] if one.width == 1 else [f"{name}_{at + 1}" for at in range(one.width)]
+
+
+def _as_in(table: Table, name: str) -> str:
+    """The table's spelling. Converters turn `Model Year` into `Model_Year` or `model_year`."""
+    if table.find([name]):
+        return name
+    alike = [own for own in table.names if _letters(own) == _letters(name)]
+    if len(alike) != 1:
+        raise InvalidInput(f"{table.lacks(name)}; --features gives the model's inputs other names")
+    return alike[0]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def _check(
-    names: Sequence[str], target: str | None, width: int | None, subject: str, remedy: str = ""
+    names: Sequence[str], target: str | None, width: int, subject: str, remedy: str = ""
 ) -> None:
     if not names or len(names) != (width or len(names)):
         raise InvalidInput(
@@ -96,7 +154,7 @@ def _check(
         raise InvalidInput(f"{quote(target)} is both a feature and the target")
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
-        raise InvalidInput(f"--features names {quote(name)} {count} times")
+        raise InvalidInput(f"{subject} {quote(name)} {count} times")
 
 
 def _check_count(count: int) -> None:

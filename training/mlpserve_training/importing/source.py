@@ -1,16 +1,18 @@
 """Detecting a model file's format, and the record that every format's reader returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import onnx
+from numpy.typing import NDArray
 
-from mlpserve.errors import InvalidInput
+from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.encoded import Matrix
 
 Format = Literal["ONNX", "Keras", "Keras HDF5", "SavedModel"]
+Feed = Mapping[str, NDArray[Any]]  # an array for each of a model's inputs, by name
 
 SAVED_MODEL = "saved_model.pb"
 MAX_BYTES = 2**31 - 1  # One ONNX graph can hold no more than this.
@@ -23,8 +25,8 @@ class ForeignModel:
     path: Path
     format: Format
     model: onnx.ModelProto
-    # Runs the model in its own framework, from `[rows, width]` to `[rows]`. It is None for ONNX.
-    original: Callable[[Matrix], Matrix] | None = None
+    # Runs the model in its own framework, and returns `[rows]`. It is None for ONNX.
+    original: Callable[[Feed], Matrix] | None = None
     # These vectors may be typical inputs, such as the means of a normalisation layer.
     likely_means: tuple[Matrix, ...] = ()
 
@@ -45,6 +47,10 @@ def format_of(path: Path) -> Format:
     if path.stat().st_size > MAX_BYTES:
         raise InvalidInput(f"{path} is larger than 2 GiB, the most that can be imported")
     return _MAGIC.get(start, "ONNX")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quote, names[:8])) + (", ..." if len(names) > 8 else "")
 
 
 def brief(error: Exception) -> str:

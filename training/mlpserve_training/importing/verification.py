@@ -1,12 +1,19 @@
 """Running an imported graph, to show that it can be served before it is published."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
 import numpy as np
+import onnx
+from onnx import helper
 
 from mlpserve.errors import InvalidInput, TrainingFailed
-from mlpserve.features.encoded import Matrix
-from mlpserve.inference import devices
+from mlpserve.features.encoded import UNSEEN, Matrix
 from mlpserve.inference.engine import PIECE_ROWS
-from mlpserve_training.importing.source import ForeignModel, brief
+from mlpserve_training.importing.graphs.adapter import Adapter
+from mlpserve_training.importing.graphs.inputs import FLOATS, spans
+from mlpserve_training.importing.graphs.session import Session
+from mlpserve_training.importing.source import Feed, Format
 
 _ROWS = 24
 _REAL_ROWS = 256
@@ -16,16 +23,13 @@ _VALUE_TOLERANCE, _SPREAD_TOLERANCE = 1e-5, 1e-4
 
 
 class GraphRunner:
-    """Runs a graph. Unlike the engine, it allows NaN and infinity, which random rows may cause."""
+    """Runs a graph that takes the engine's one matrix."""
 
-    def __init__(self, graph: bytes) -> None:
-        try:
-            self._session = devices.cpu_session(graph)
-        except Exception as error:  # onnxruntime's errors share no narrower base class.
-            raise InvalidInput(f"onnxruntime cannot load the model: {brief(error)}") from None
-        declared = self._session.get_inputs()[0]
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._session = Session(model)
+        declared = model.graph.input[0]
         self._input = declared.name
-        self._dtype = np.float32 if declared.type == "tensor(float)" else np.float64
+        self._dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
 
     def run(self, rows: Matrix) -> Matrix:
         pieces = [self._piece(rows[at : at + PIECE_ROWS]) for at in range(0, len(rows), PIECE_ROWS)]
@@ -33,14 +37,7 @@ class GraphRunner:
 
     def _piece(self, rows: Matrix) -> Matrix:
         count, width = rows.shape
-        try:
-            (values,) = self._session.run(None, {self._input: rows.astype(self._dtype)})
-        except Exception as error:
-            raise InvalidInput(
-                f"the model cannot run on an input of [{count}, {width}]. It must take {width} "
-                f"features and any number of rows: if its batch size is fixed, export it again "
-                f"with a dynamic one. onnxruntime says: {brief(error)}"
-            ) from None
+        (values,) = self._session.run({self._input: rows.astype(self._dtype)})
         if values.size != count:
             raise InvalidInput(
                 f"the model returned {values.size:,} values for an input of [{count}, {width}]; "
@@ -50,21 +47,51 @@ class GraphRunner:
         return answers
 
 
-def probes(source: ForeignModel, width: int, real: Matrix | None) -> list[Matrix]:
+def probes(adapter: Adapter, means: Sequence[Matrix], real: Matrix | None) -> list[Matrix]:
     """Return batches of real and random rows. Most scales may saturate a model, so try many."""
-    random = np.random.default_rng(0)
+    random, scaling = np.random.default_rng(0), adapter.scaling
+    width = len(scaling.means)
     groups = [random.random((_ROWS, width)), np.zeros((2, width))]
     groups += [random.normal(size=(_ROWS, width)) * scale for scale in _SCALES]
-    means = [mean for mean in source.likely_means if len(mean) == width]
-    groups += [mean + random.normal(size=(_ROWS, width)) for mean in means]
+    groups += [mean + random.normal(size=(_ROWS, width)) for mean in means if len(mean) == width]
+    groups = [rows * scaling.scales + scaling.means for rows in groups]
+    for one, places in spans(adapter.inputs):
+        for rows in groups if one.kind not in FLOATS else ():
+            rows[:, places] = np.abs(rows[:, places]).round() % (2 if one.dtype == bool else 1000)
+    for place, levels in adapter.levels.items():
+        for rows in groups:
+            rows[:, place] = random.integers(len(levels.names), size=len(rows))
     if real is not None:
+        real = real[(real[:, [*adapter.levels]] != UNSEEN).all(axis=1)]
+    if real is not None and len(real):
         groups.append(real[random.permutation(len(real))[:_REAL_ROWS]])
         groups.append(np.array([np.fmin.reduce(real), np.fmax.reduce(real)]))
+    if adapter.levels:
+        count = min(max(len(levels.names) for levels in adapter.levels.values()), PIECE_ROWS)
+        groups.append(rows := np.resize(groups[-1], (count + 1, width)))
+        for place, levels in adapter.levels.items():
+            rows[:, place] = np.arange(count + 1) * len(levels.names) // count % len(levels.names)
+            rows[-1, place] = np.nan if levels.nullable else 0
     return groups
 
 
-def verify(runner: GraphRunner, source: ForeignModel, groups: list[Matrix]) -> None:
+def verify(
+    runner: GraphRunner,
+    adapter: Adapter,
+    original: Callable[[Feed], Matrix],
+    kind: Format,
+    groups: list[Matrix],
+) -> None:
     """Check that each row gets the original model's answer, both alone and in any batch."""
+    mean, scale = adapter.scaling.target
+
+    def compare(rows: Matrix, found: Matrix, atol: float) -> None:
+        if mismatch := _first_mismatch(found, original(adapter.feed(rows)) * scale + mean, atol):
+            raise TrainingFailed(
+                f"the served graph disagrees with the {kind} model ({mismatch}), "
+                "so nothing was published"
+            )
+
     mixed = runner.run(np.concatenate(groups)[::-1])[::-1]
     ends = np.cumsum([len(rows) for rows in groups])[:-1]
     for rows, among_others in zip(groups, np.split(mixed, ends), strict=True):
@@ -78,16 +105,18 @@ def verify(runner: GraphRunner, source: ForeignModel, groups: list[Matrix]) -> N
                     "Export it in inference mode, with dropout off and fixed normalisation "
                     "statistics."
                 )
-        if source.original and (mismatch := _first_mismatch(alone, source.original(rows), atol)):
-            raise TrainingFailed(
-                f"the ONNX graph disagrees with the {source.format} model ({mismatch}), "
-                "so nothing was published"
-            )
+        compare(rows, alone, atol)
+    for place in adapter.levels:
+        rows = groups[0].copy()
+        rows[:, place] = UNSEEN
+        found = runner.run(rows)
+        with suppress(InvalidInput):  # The original may refuse a level that it does not know.
+            compare(rows, found, _absolute_tolerance(found, mixed[:_ROWS]))
 
 
-def handles_missing(runner: GraphRunner, row: Matrix) -> bool:
-    """Tell whether `row` still gets a finite answer with any one of its values missing."""
-    pieces = np.array_split(np.arange(len(row)), -(-len(row) // PIECE_ROWS))
+def handles_missing(runner: GraphRunner, row: Matrix, places: Sequence[int]) -> bool:
+    """Tell whether `row` still gets a finite answer with any one of these values missing."""
+    pieces = np.array_split(np.array(places), -(-len(places) // PIECE_ROWS))
     incomplete = (np.where(np.arange(len(row)) == piece[:, None], np.nan, row) for piece in pieces)
     return all(np.isfinite(runner.run(rows)).all() for rows in incomplete)
 

@@ -26,7 +26,7 @@ def command(
     reading: dict[str, Any],
     features: Annotated[
         str | None,
-        typer.Option(metavar="a,b,c", help="The features' names, in the order of its input."),
+        typer.Option(metavar="a,b,c", help="The features' names, in the order of its inputs."),
     ] = None,
     table: Annotated[
         Path | None,
@@ -38,6 +38,12 @@ def command(
     ] = None,
     output: Annotated[
         str | None, typer.Option(metavar="NAME", help="The output to serve, if it has several.")
+    ] = None,
+    scaling: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="JSON with the means and scales that it was trained with."
+        ),
     ] = None,
     store: ModelsOption = DEFAULT_MODELS,
     promote: PromoteOption = False,
@@ -55,7 +61,14 @@ def command(
     names = None if features is None else _split(features)
     rows = None if table is None else read_table(table, ReadOptions(**reading))
     imported = publish(
-        _read(file, output), store, name, features=names, table=rows, target=target, output=output
+        _read(file, output),
+        store,
+        name,
+        features=names,
+        table=rows,
+        target=target,
+        output=output,
+        scaling=scaling,
     )
     bundle = imported.bundle
     say(*imported.notes, stderr=True)
@@ -85,14 +98,14 @@ def _read(file: Path, output: str | None) -> "ForeignModel":
 
     kind = format_of(file)
     if kind == "ONNX":
-        from mlpserve_training.importing import from_onnx
+        from mlpserve_training.importing.readers import from_onnx
 
         return from_onnx.read(file)
     extras.require("train")
     if kind == "SavedModel":
-        from mlpserve_training.importing import from_saved_model
+        from mlpserve_training.importing.readers import from_saved_model
 
         return from_saved_model.read(file, output)
-    from mlpserve_training.importing import from_keras
+    from mlpserve_training.importing.readers import from_keras
 
     return from_keras.read(file, kind, output)

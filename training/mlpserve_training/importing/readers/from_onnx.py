@@ -1,20 +1,17 @@
 """Reading an ONNX file, which may refer to no other file than its own external weights."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from onnx import external_data_helper, inliner
 
 from mlpserve.errors import InvalidInput, quote
+from mlpserve_training.importing.graphs.editing import find_all
 from mlpserve_training.importing.source import MAX_BYTES, ForeignModel, brief
 
 # Operators of other domains can load libraries and files.
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
-
-M = TypeVar("M", bound=Message)
 
 
 def read(path: Path) -> ForeignModel:
@@ -38,16 +35,6 @@ def read(path: Path) -> ForeignModel:
             operator = quote(f"{node.domain}.{node.op_type}")
             raise InvalidInput(f"{path} uses {operator}, which is not a standard ONNX operator")
     return ForeignModel(path, "ONNX", model)
-
-
-def find_all(message: Message, kind: type[M]) -> Iterator[M]:
-    """Yield every protobuf message of the given type, at any depth, including in subgraphs."""
-    if isinstance(message, kind):
-        yield message
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from find_all(inner, kind)
 
 
 def _embed_weights(tensor: onnx.TensorProto, path: Path) -> None:

@@ -1,0 +1,1 @@
+"""Each format's file to an ONNX graph. All but `from_onnx` load TensorFlow."""
