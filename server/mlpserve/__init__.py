@@ -9,11 +9,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
     from mlpserve.client import AsyncClient, Client
+    from mlpserve.estimator.regressor import Regressor as Regressor
     from mlpserve.prediction import Prediction
     from mlpserve.scoring.local import Model, load
+    from mlpserve.scoring.local_evaluation import evaluate
     from mlpserve.trainer import train
 
-__all__ = ["AsyncClient", "Client", "Model", "Prediction", "load", "train"]
+# Without Regressor, since `import *` must work without the train extra.
+__all__ = ["AsyncClient", "Client", "Model", "Prediction", "evaluate", "load", "train"]
 __version__ = "0.1.0"
 
 # Imported on first use: a client needs no onnxruntime, and a server no TensorFlow.
@@ -22,6 +25,8 @@ _HOMES = {
     "Client": "client",
     "Model": "scoring.local",
     "Prediction": "prediction",
+    "Regressor": "estimator.regressor",
+    "evaluate": "scoring.local_evaluation",
     "load": "scoring.local",
     "train": "trainer",
 }

@@ -1,14 +1,18 @@
 """What a training run returns. Imports no TensorFlow."""
 
+import html
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mlpserve.base.formatting import counted
+from mlpserve.bundles.bundle import REPORT
 from mlpserve.bundles.manifest import Bound
 from mlpserve.features.kinds import Feature
+from mlpserve.scoring.scores import in_brief
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Trained:
     """A published bundle. It stands for its path, so `mlpserve.load` takes it."""
 
@@ -31,3 +35,27 @@ class Trained:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    def __repr__(self) -> str:
+        state = "live" if self.live else "not live"
+        lines = [
+            f"{self.name}:{self.version} ({state}) at {self.path}",
+            f"{counted(self.rows, 'row')}, {counted(len(self.features), 'feature')}",
+        ]
+        for part in ("test", "validation", "train"):
+            if (found := self.metrics.get(part)) and found["rmse"] is not None:
+                lines.append(f"{part}: {in_brief(found)}")
+                break
+        return "\n  ".join(dict.fromkeys([*lines, self.verdict, *self.cautions, *self.breaks]))
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks. The report is in a frame, so that its styles stay out of the page."""
+        try:
+            report = (self.path / REPORT).read_text("utf-8")
+        except OSError:
+            return None  # The notebook shows the plain text instead.
+        return (
+            f"<pre>{html.escape(repr(self))}</pre>"
+            f'<iframe title="Training report" sandbox srcdoc="{html.escape(report)}" '
+            'style="width: 100%; height: 40em; border: 0"></iframe>'
+        )

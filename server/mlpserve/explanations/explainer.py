@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlpserve.base.formatting import counted, figure
 from mlpserve.errors import DeviceFault, ModelFault, Remark
 from mlpserve.explanations.background import background_rows
 from mlpserve.explanations.coalitions import AllCoalitions, SampledPermutations
@@ -19,9 +20,10 @@ _BACKGROUND_ROWS = (4, 32)  # the fewest, which only very wide models get, and t
 _EVALUATIONS = 16_384  # for each row, unless one pair of orders for each background row takes more
 _STEP_VALUES = 1 << 17
 _STEP_ROWS = 4096
+_SHOWN = 5
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     """Each row of `values`, `[rows, features]`, adds up to its prediction less `baseline`."""
 
@@ -31,6 +33,20 @@ class Explanation:
     features: tuple[str, ...]
     values: Matrix
     warnings: Sequence[Remark] = ()
+
+    def __repr__(self) -> str:
+        """The first rows, each with its largest contributions."""
+        rows = counted(len(self.values), "prediction")
+        lines = [f"{rows} from version {self.model_version}, baseline {figure(self.baseline)}"]
+        for prediction, row in zip(self.predictions[:_SHOWN], self.values, strict=False):
+            largest = np.argsort(-np.abs(row))[:_SHOWN]
+            parts = [
+                f"{self.features[at]} {'+' * int(row[at] > 0)}{figure(row[at])}" for at in largest
+            ]
+            lines.append(
+                f"{figure(prediction)}: {', '.join(parts + ['...'] * (len(row) > _SHOWN))}"
+            )
+        return "\n  ".join(lines + ["..."] * (len(self.values) > _SHOWN))
 
     @property
     def contributions(self) -> list[dict[str, float]]:

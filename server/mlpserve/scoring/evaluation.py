@@ -17,7 +17,7 @@ from mlpserve.scoring.scorer import KEEP_GOING, Inputs, ScoringSummary, score, t
 from mlpserve.scoring.scores import scores
 from mlpserve.tables import ReadOptions
 from mlpserve.tables.detect.totals import OUTER_ROWS, outer_sum
-from mlpserve.tables.source import Piece
+from mlpserve.tables.source import Piece, Source
 from mlpserve.tables.table import Table
 
 _WILD = 30  # times the error that three rows in four stay within
@@ -52,7 +52,7 @@ class _Compared(NamedTuple):
 
 def evaluate(
     predictor: Predictor,
-    source: Path,
+    source: object,
     options: ReadOptions,
     target: str | None = None,
     progress: pipeline.Progress = lambda share, rows: None,
@@ -60,12 +60,17 @@ def evaluate(
     keep_rows: bool = False,
     weight: str | None = None,
 ) -> Evaluation:
-    """Rows with no target are left out and counted, and with `keep_going` so are bad ones."""
+    """`source` is a path or a frame.
+
+    Rows with no target are left out and counted, and with `keep_going` so are bad ones.
+    """
     target = target or predictor.schema.target
     if target is None:
         raise InvalidInput("the model does not know its target's name; give it with --target")
     inputs = Inputs.of(predictor.bundle, options)
-    sources, notes = inputs.open(source)
+    sources, notes = (
+        inputs.open(source) if isinstance(source, Path) else ([Source(source, inputs.options)], [])
+    )
     compare = partial(_compare, inputs, predictor, target, weight, keep_going)
     total, parts, places = ScoringSummary(notes=notes), [], dict[int, str]()
     kept, also = list[ScoredRows](), [target, *filter(None, [weight])]
@@ -80,7 +85,8 @@ def evaluate(
         progress(share, total.rows)
     if not total.rows:
         cause = f": {total.warnings[0]}" if total.failed else ""
-        raise InvalidInput(f"{source} has no usable rows with a value of {quote(target)}{cause}")
+        label = source if isinstance(source, Path) else sources[0].label
+        raise InvalidInput(f"{label} has no usable rows with a value of {quote(target)}{cause}")
     actual, predicted, within, weights = columns = np.hstack(parts)
     rows = ScoredRows(*map(np.hstack, zip(*kept, strict=True))) if keep_rows else None
     squares = np.square(actual - predicted)

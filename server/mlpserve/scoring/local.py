@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from mlpserve.base.cores import usable_cores
 from mlpserve.buckets import open_store
+from mlpserve.bundles.bundle import GRAPH, RECIPE, Bundle
+from mlpserve.bundles.packed import PackedBundle
 from mlpserve.errors import ModelFault
 from mlpserve.explanations.explainer import Explainer, Explanation
 from mlpserve.features.encoded import Matrix
@@ -23,14 +25,18 @@ _THREAD_ROWS = 2048
 
 
 class Model:
-    """A loaded bundle. Any thread may call it."""
+    """A loaded bundle. Any thread may call it, and its pickle needs no file."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, bundle: Bundle, device: str = "auto") -> None:
+        self._arguments = (PackedBundle.of(bundle, (GRAPH, RECIPE)), device)
+        self._predictor = predictor = Predictor(*self._arguments)
         self._validator = predictor.validator
         self.name, self.version = predictor.bundle.name, predictor.bundle.version
         self.schema = predictor.schema
         self.device = predictor.device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
 
     def __repr__(self) -> str:
         return f"<Model {self.name}:{self.version} on {self.device.name}>"
@@ -80,4 +86,4 @@ def load(
 ) -> Model:
     """Load `name` (its live version), `name:version` or a bundle's path."""
     bundle, _ = open_store(models).resolve(os.fspath(model))
-    return Model(Predictor(bundle, device))
+    return Model(bundle, device)

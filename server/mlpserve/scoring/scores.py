@@ -1,13 +1,20 @@
 """The regression scores, computed in one way for training, baselines and `evaluate`."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mlpserve.base.formatting import figure
+
 LABELS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "mse": "MSE", "huber": "Huber"}
 HUBER_DELTA = 1.0  # in the target's units, as Keras has it
+
+
+def in_brief(found: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{LABELS[key]} {figure(found[key])}" for key in ("rmse", "mae", "r2"))
 
 
 def scores(

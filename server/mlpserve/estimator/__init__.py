@@ -1,0 +1,1 @@
+"""`mlpserve.Regressor`, the scikit-learn estimator."""
