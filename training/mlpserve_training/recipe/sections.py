@@ -170,7 +170,10 @@ class Recipe(Frozen):
 
     name: str | None = Field(None, description="The model's name; by default the table's.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, weights and batches.")
-    preset: Preset | None = Field(None, description="The default model's trade of time for error.")
+    preset: Preset | None = Field(
+        None,
+        description="The default model's size: best is larger and slower, with no proven gain.",
+    )
     time_limit: PositiveFloat | None = Field(None, description="The most seconds to spend fitting.")
     refit: bool | None = Field(
         None,
