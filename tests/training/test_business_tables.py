@@ -169,3 +169,22 @@ def test_one_network_is_served_in_place_of_the_members(random, train):
     assert "distilled" in (trained.path / "report.html").read_text()
     assert trained.metrics["test"]["rmse"] < 0.34
     assert 0.85 < trained.metrics["intervals"]["coverage"] < 0.95
+
+
+def test_the_report_names_the_rows_that_make_most_of_the_error(random, train, tmp_path):
+    x, site = random.normal(size=(2, 1500))
+    y = x + random.normal(0, np.where(site > 1, 0.5, 0.05))
+    frame = pl.DataFrame({"x": x, "site": np.where(site > 1, "<rough>", "calm"), "y": y})
+    frame[:1000].write_csv(tmp_path / "train.csv")
+    frame[1000:].write_csv(tmp_path / "test.csv")
+    page = (
+        train(tmp_path / "train.csv", test=tmp_path / "test.csv").path / "report.html"
+    ).read_text()
+    assert "site is &lt;rough&gt;" in page
+    assert "of the squared error comes from" not in page
+    frame[1007, "y"] = 6.0 + x[1007]
+    frame[1000:].write_csv(tmp_path / "test.csv")
+    page = (
+        train(tmp_path / "train.csv", test=tmp_path / "test.csv").path / "report.html"
+    ).read_text()
+    assert "of the squared error comes from 1 test row: line 9." in page

@@ -136,6 +136,12 @@ def _report(
     seconds: float,
 ) -> None:
     """Its scores and charts are of the model that was `fitted` without the test rows."""
+    facts = {
+        "Table": Path(job.recipe.data.table or "a frame").name,
+        "Trained": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
+        "Seed": str(job.recipe.seed),
+        "Fitting time": f"{seconds:.1f} s",
+    }
     findings = Findings(
         job.name,
         job.dataset,
@@ -147,9 +153,9 @@ def _report(
         kept_epoch=int(fitted.fit.kept_epochs[0]) if len(fitted.folds) == 1 else None,
         layers=served.layers,
         members=fitted.members,
-        cautions=[_HURRIED] * fitted.fit.hurried,
+        cautions=_cautions(job, fitted.fit.hurried or served.fit.hurried, evaluation),
         coverage=evaluation.aim,
-        facts={"Seed": str(job.recipe.seed), "Fitting time": f"{seconds:.1f} s"} | served.facts,
+        facts=facts | served.facts,
         refitted=served is not fitted,
         verdict=evaluation.verdict,
     )

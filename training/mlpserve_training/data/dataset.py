@@ -28,6 +28,7 @@ class Part:
     weights: Matrix | None = None  # [rows], with a mean of 1 among the training rows
     # For training rows, by column of the graph's input: target statistics fitted without the row.
     out_of_fold: dict[int, Matrix] = field(default_factory=dict)
+    places: NDArray[np.int64] | None = None  # for test rows, each one's number in its file
 
     def __len__(self) -> int:
         return len(self.target)
@@ -35,7 +36,9 @@ class Part:
     def take(self, rows: NDArray[np.int64]) -> "Part":
         weights = None if self.weights is None else self.weights[rows]
         statistics = {column: values[rows] for column, values in self.out_of_fold.items()}
-        return Part(self.features[rows], self.target[rows], self.groups[rows], weights, statistics)
+        places = None if self.places is None else self.places[rows]
+        arrays = self.features[rows], self.target[rows], self.groups[rows]
+        return Part(*arrays, weights, statistics, places)
 
     def inputs(self, schema: Schema) -> Matrix:
         """The graph's input, as a model must be fitted on it."""
@@ -71,6 +74,7 @@ class Dataset:
     separate_test: bool = False  # the test rows came from their own table
     time: str | None = None  # the feature or the `TimeColumns` that orders the rows, if one does
     in_sequence: bool = True  # an ordered table's file was sorted by its time, and is no sample
+    place_name: str = "row"  # what `test.places` count, such as a text file's lines
     whole: "Dataset | None" = None  # every row as training rows, if the model is to be refitted
 
 

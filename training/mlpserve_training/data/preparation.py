@@ -97,15 +97,17 @@ def prepare(
     used = [
         column for column in columns if column.is_feature or column.role in ("target", "weight")
     ]
-    held, test_groups = used, groups[test_rows]
+    held, test_table, test_groups = used, table, groups[test_rows]
     if separate:
-        held, test_rows = _test_columns(test, recipe, table, used, notes)
+        held, test_table, test_rows = _test_columns(test, recipe, table, used, notes)
         test_groups = len(table) + test_rows
     schema, train = encoder.fit(used, held, order, train_rows)
     dataset = Dataset(
         schema=schema,
         train=train,
-        test=_part(schema, held, test_rows, test_groups),
+        test=replace(
+            _part(schema, held, test_rows, test_groups), places=test_table.places[test_rows]
+        ),
         split=kind,
         angles={name: period for name, period in recipe.angles.items() if name in schema.names},
         rows_read=len(table),
@@ -116,6 +118,7 @@ def prepare(
         separate_test=separate,
         time=clock.name if clock else None,
         in_sequence=in_sequence,
+        place_name=test_table.place_name,
     )
     if not refit or separate or not len(test_rows):
         return dataset
@@ -244,8 +247,8 @@ def _checks(table: Table, columns: list[Column], rows: Indices, recipe: DataReci
 
 def _test_columns(
     source: object, recipe: DataRecipe, training: Table, columns: list[Column], notes: list[str]
-) -> tuple[list[Column], Indices]:
-    """A separate test table's columns, read in the roles of `columns`, and its usable rows."""
+) -> tuple[list[Column], Table, Indices]:
+    """A separate test table, with its columns in the roles of `columns`, and its usable rows."""
     table = _read(source, recipe, tuple(training.names)).in_units(_units(columns))
     table = table.beside({c.name: c.array for c in columns if c.role in ("number", "target")})
     found = [
@@ -259,7 +262,7 @@ def _test_columns(
     numbers = {c.name: c.array[rows] for c in found if c.role in ("number", "target")}
     refuse_markers(table.label, numbers, recipe.not_missing)
     notes += [f"Test table: {note}" for note in own]
-    return found, rows
+    return found, table, rows
 
 
 def _resolved(

@@ -10,7 +10,7 @@ from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation import measures
 from mlpserve_training.evaluation.measures import Answers
 from mlpserve_training.evaluation.verdict import verdict
-from mlpserve_training.report import intervals, plots
+from mlpserve_training.report import errors, intervals, plots
 from mlpserve_training.report.findings import Findings, TestOrigin
 
 _RANKED_FEATURES = 20
@@ -35,8 +35,10 @@ def write_report(path: Path, findings: Findings) -> None:
     judged = findings.verdict or verdict(rmse, findings.baselines, held_out or "")
     coverage = intervals.summarise(findings, answers, origin)
     caution = coverage.caution if coverage else None
+    worst = errors.summarise(dataset, answers, in_order=origin == "ordered")
+    notices = [worst and worst.cause, *dataset.cautions, *findings.cautions, caution]
     # The verdict comes first on the page, and no notice is shown twice.
-    _, *cautions = dict.fromkeys([judged.sentence, *dataset.cautions, *findings.cautions, caution])
+    _, *cautions = dict.fromkeys([judged.sentence, *notices])
     page = render_page(
         "mlpserve_training.report",
         "report.html.jinja",
@@ -54,6 +56,7 @@ def write_report(path: Path, findings: Findings) -> None:
         learning=plots.learning_curves(findings),
         importance=[(dataset.schema.names[index], rises[index]) for index in ranked],
         intervals=coverage,
+        errors=worst,
         diagram=_diagram(findings),
     )
     path.write_text(page, "utf-8", errors="replace")
