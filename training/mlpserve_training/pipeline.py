@@ -5,18 +5,16 @@
 
 import math
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlpserve.bundles import inventory, rollout
-from mlpserve.bundles.bundle import KERAS, RECIPE, REPORT, Bundle
+from mlpserve.bundles import rollout
+from mlpserve.bundles.bundle import KERAS, RECIPE, REPORT
 from mlpserve.bundles.manifest import Bound
 from mlpserve.bundles.seal import seal
 from mlpserve.bundles.store import Store
-from mlpserve.errors import InvalidBundle, InvalidInput
 from mlpserve.features.encoded import Matrix
 from mlpserve.prediction import OUTPUTS
 from mlpserve_training.backend import keras, tf
@@ -54,7 +52,7 @@ def run(
         _seal(folder, job, served, predict, evaluation, seconds)
         useless = evaluation.verdict.outcome == "useless"
         bundle = store.publish(folder, job.name, may_go_live=not useless)
-    live, breaks = _go_live(store, bundle, promote)
+    live, breaks = rollout.go_live(store, bundle, promote)
     return Trained(
         name=job.name,
         version=bundle.version,
@@ -225,13 +223,3 @@ def _provenance(job: TrainingJob, fitted: Fitted, seconds: float) -> dict[str, A
         "tensorflow": tf.__version__,
         "keras": keras.__version__,
     }
-
-
-def _go_live(store: Store, bundle: Bundle, promote: bool) -> tuple[bool, tuple[str, ...]]:
-    """Whether the new version is live and, if not, what stands in the way of promoting it."""
-    if promote:
-        with suppress(InvalidInput, InvalidBundle):  # the reasons are gathered below
-            rollout.promote(store, bundle.name, int(bundle.version))
-    if inventory.role_of(bundle) == "live":
-        return True, ()
-    return False, tuple(rollout.obstacles(store, bundle.name, bundle.manifest))
