@@ -134,3 +134,12 @@ def test_without_the_train_extra_it_says_what_to_install():
     code += "import mlpserve; mlpserve.Regressor"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert "MissingExtra: this needs the train extra" in done.stderr
+
+
+def test_a_pickle_predicts_in_another_process_without_tensorflow(docs):
+    regressor = docs[1]["regressor"]
+    code = "import pickle, sys; regressor, X = pickle.load(sys.stdin.buffer)\n"
+    code += "print(regressor.predict(X).sum(), 'tensorflow' in sys.modules)"
+    sent = pickle.dumps((regressor, X))
+    done = subprocess.run([sys.executable, "-c", code], input=sent, capture_output=True, timeout=60)
+    assert done.stdout.decode().split() == [str(regressor.predict(X).sum()), "False"], done.stderr
