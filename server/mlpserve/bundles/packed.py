@@ -1,7 +1,7 @@
 """A bundle in memory. It outlives its folder, and can be pickled for another machine."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +17,7 @@ class PackedBundle(Bundle):
     def of(cls, bundle: Bundle, only: Collection[str] | None = None) -> Self:
         names = [name for name in bundle.manifest.checksums if only is None or name in only]
         files = {name: bundle.read(name) for name in names}
-        return cls(bundle.path, bundle.name, bundle.version, bundle.manifest, files)
+        return cls(**{key.name: getattr(bundle, key.name) for key in fields(Bundle)}, files=files)
 
     def read(self, file: str) -> bytes:
         if file not in self.files:
