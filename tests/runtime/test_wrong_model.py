@@ -92,3 +92,9 @@ def test_a_shortage_of_descriptors_is_no_deletion(store):
         process.rlimit(psutil.RLIMIT_NOFILE, limits)
         eventually(lambda: answering(server) == "2")
         assert not server.events("unloaded")
+
+
+def test_start_up_waits_for_a_lone_bundle_that_was_just_copied(store, tmp_path):
+    shutil.copytree(store.path("wind", 2), tmp_path / "copy/wind/2")
+    with Server(tmp_path / "copy") as server:
+        assert answering(server) == "2"

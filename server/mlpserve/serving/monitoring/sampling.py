@@ -63,10 +63,15 @@ class Sampler:
         except (KeyError, ValueError, OverflowError):
             log("unknown sampler", logging.WARNING, sampler=name, using="parentbased_always_on")
             self._follows_parent, self._bound = True, 2**64
+        self._bound_text = b"%016x" % min(self._bound, _LOW_BITS)
 
     def sample(self, traceparent: bytes | None) -> Trace | None:
         if traceparent:
-            if self._follows_parent and traceparent[52:] in _NOT_SAMPLED:
+            # Most requests are ruled out by the header's text: its flags, or its id's low half.
+            if self._follows_parent:
+                if traceparent[52:] in _NOT_SAMPLED:
+                    return None
+            elif traceparent[19:35] > self._bound_text:
                 return None
             if found := _PARENT.fullmatch(traceparent):
                 trace, parent, flags = int(found[1], 16), int(found[2], 16), int(found[3], 16)

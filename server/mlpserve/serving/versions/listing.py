@@ -11,7 +11,7 @@ from mlpserve.errors import InvalidBundle
 
 Stamp = tuple[tuple[str, int, int], ...]
 
-_SETTLE_SECONDS = 5  # without a change, after which a copy is taken to be complete
+SETTLE_SECONDS = 5  # without a change, after which a copy is taken to be complete
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Listing:
     live: Live | None = None
     fault: str | None = None  # why the live version is not known
     readable: bool = True  # False says nothing about what the folder holds
+    settling: bool = False  # the fault ends if the folder now stays as it is
 
 
 def model_names(root: Path) -> set[str] | None:
@@ -54,8 +55,9 @@ def scan(store: Store, name: str, had_live: bool, now: float) -> Listing:
         remedy = f"copy it too, or run `mlpserve models promote {name} VERSION`"
         return Listing(versions, fault=f"{folder} has no {LIVE}: {remedy}")
     changed = max((changed for _, _, changed in stamp(folder)), default=time.time_ns())
-    if time.time() - changed / 1e9 < _SETTLE_SECONDS:
-        return Listing(versions, fault=f"{folder} has no {LIVE}, and may still be being copied")
+    if time.time() - changed / 1e9 < SETTLE_SECONDS:
+        fault = f"{folder} has no {LIVE}, and its copy may not be complete yet"
+        return Listing(versions, fault=fault, settling=True)
     return Listing(versions)
 
 
@@ -74,7 +76,9 @@ def remember(before: Listing, seen: Listing, now: float, forget_after: float) ->
         return Listing(dict.fromkeys(before.versions, now), before.live, seen.fault)
     versions = {v: last for v, last in before.versions.items() if now - last < forget_after}
     fault = seen.fault if seen.versions else before.fault
-    return Listing(versions | seen.versions, seen.live or before.live, fault)
+    return Listing(
+        versions | seen.versions, seen.live or before.live, fault, settling=seen.settling
+    )
 
 
 def choose_live(listing: Listing, serving: int | None, refused: Collection[int]) -> int | None:

@@ -32,6 +32,7 @@ from mlpserve.serving.monitoring.observer import BatchObserver, Record
 from mlpserve.serving.settings import Settings
 from mlpserve.serving.versions.checksums import Checksums
 from mlpserve.serving.versions.listing import (
+    SETTLE_SECONDS,
     Listing,
     Stamp,
     choose_live,
@@ -182,6 +183,9 @@ class Repository:
     async def start(self) -> None:
         """Load what should be live. Raises only if a GPU was asked for and cannot be used."""
         await self.refresh()
+        if any(entry.listing.settling for entry in self.entries.values()):
+            await asyncio.sleep(SETTLE_SECONDS)
+            await self.refresh()
         for entry in self.entries.values():
             for refusal in entry.refused.values():
                 if isinstance(refusal, DeviceUnavailable):
