@@ -50,6 +50,7 @@ def test_percentiles_of_several_workers_are_exact_to_three_digits():
         ({"rate": 100, "cpu": 0.97}, False),  # busy, but on time
         ({"rate": 100, "cpu": 0.97, "waited": 50}, True),
         ({"rate": 100, "lag": 0.008}, True),
+        ({"rate": 100, "lag": 0.008, "errors": ["HTTP 429"]}, False),
     ],
 )
 def test_the_generator_is_named_when_it_was_the_limit(facts, limited):

@@ -44,6 +44,9 @@ def test_failures_the_budget_and_a_generator_limit_are_marked(visit, tmp_path): 
     page = visit(file.as_uri())
     assert page.locator("p.bad").all_inner_texts() == ["FAILED: too slow"]
     assert "At 10/s, a served 1.00 times as many as b." in page.inner_text("main")
+    assert page.locator("main > :first-child b").all_inner_texts() == 2 * [
+        "No rate was within a p99 of 5 ms."
+    ]
     assert page.locator("circle").count() == 8
     assert page.locator("circle.second.hollow").all_text_contents() == [
         f"{label}: 20/s, p50 2 ms",

@@ -32,7 +32,10 @@ def _latency_chart(result: Result) -> Chart:
     servers = zip(result.series, _TONES, strict=False)
     lines = [line for server, tone in servers for line in _latency_lines(server.steps, tone)]
     x = Axis("good replies a second", 0, 1.05 * max([1, *(line.x.max() for line in lines)]))
-    caption = "Dark is p99, and pale is the median. At a hollow point the generator was the limit."
+    caption = (
+        "A solid line is p99, and a dashed line with faint points is the median. "
+        "At a hollow point the generator was the limit."
+    )
     if result.p99_budget_ms:
         budget = np.full(2, max(result.p99_budget_ms, _MIN_MS))
         lines.insert(0, Series("line", "bad", np.array([x.low, x.high]), budget, "p99 budget"))

@@ -13,6 +13,7 @@ _BUSY = 0.9  # of a core
 _NOISE_MS = 1.0
 _CROWDED = 0.05  # of the requests
 _KEEPING_UP = 0.95
+_OVERLOADED = ("HTTP 429", "gRPC RESOURCE_EXHAUSTED")
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,12 @@ class Step:
         found = tally.latency.milliseconds([*PERCENTILES.values()])
         latency = {name: found[at] for name, at in PERCENTILES.items() if found}
         requests = len(tally.latency) + tally.errors.total()
-        limit = _generator_limit(load, tally, latency)
+        refused = sum(tally.errors[kind] for kind in _OVERLOADED)
+        limit = None if refused else _generator_limit(load, tally, latency)
         note = limit and f"The generator was the limit, not the server: {limit}."
-        if not limit and tally.waited > _CROWDED * requests > 0:
+        if refused:
+            note = f"The server was the limit: it refused {refused:,} of {requests:,} requests."
+        elif not limit and tally.waited > _CROWDED * requests > 0:
             note = (
                 f"{min(tally.waited / requests, 1):.0%} of the requests were due while "
                 f"{load.concurrency} others were in flight, and their wait counts as latency. "

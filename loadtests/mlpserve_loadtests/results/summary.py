@@ -32,16 +32,28 @@ def remarks(result: Result, series: Series) -> list[str]:
         for step in series.steps
         for kind, errors in step.errors.items()
     ]
-    if result.p99_budget_ms is not None:
-        budget = f"a p99 of {figure(result.p99_budget_ms)} ms"
-        best = series.best
-        if best is None:
-            return [*lines, f"No rate was within {budget}."]
-        above = series.steps[series.steps.index(best) + 1 :][:1]
-        limited = any(step.generator_limited for step in above)
-        doubt = " The generator ended the sweep, so the server may manage more." * limited
-        lines.append(f"The highest rate within {budget} is {figure(best.asked_rate)}/s.{doubt}")
-    return lines
+    return lines if result.p99_budget_ms is None else [*lines, answer(result, series)]
+
+
+def answer(result: Result, series: Series) -> str:
+    """The highest rate that met the budget or, with no budget, that had no errors."""
+    if result.p99_budget_ms is None:
+        clean = [step for step in series.steps if step.latency_ms and not step.failed]
+        if not clean:
+            return "No load was served without errors."
+        top = max(clean, key=lambda step: step.rate)
+        doubt = " The generator was the limit, so the server may manage more."
+        return (
+            f"The highest rate without errors was {figure(top.rate)}/s, "
+            f"at a p99 of {figure(top.latency_ms['p99'])} ms.{doubt * top.generator_limited}"
+        )
+    budget = f"a p99 of {figure(result.p99_budget_ms)} ms"
+    if (best := series.best) is None:
+        return f"No rate was within {budget}."
+    above = series.steps[series.steps.index(best) + 1 :][:1]
+    limited = any(step.generator_limited for step in above)
+    doubt = " The generator ended the sweep, so the server may manage more." * limited
+    return f"The highest rate within {budget} is {figure(best.asked_rate)}/s.{doubt}"
 
 
 def verdicts(result: Result) -> list[str]:
