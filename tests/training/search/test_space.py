@@ -151,11 +151,14 @@ def test_the_leaderboard_its_files_and_the_smallest_within_noise(tmp_path):
 
     journal = Journal(tmp_path, search)
     journal.create()
-    table, page = write_results(journal, "model", board)
+    table, page = write_results(journal, "model", board, "To serve it:", "mlpserve serve")
     written = pl.read_csv(table)
     assert written["validation_mae"][0] == pytest.approx(np.abs(noise).mean())
     assert written["diverged"].to_list() == [False, False, False, True]
-    assert "Left out: 1 that diverged" in page.read_text()
+    assert "Left out: 2 that diverged or were far worse" in page.read_text()
+    assert '<pre id="next">mlpserve serve</pre>' in page.read_text()
+    far = ranked(search, [noise * 2.5, noise * 1.01, noise * 1.02, noise])
+    assert "Left out: 1 that" in write_results(journal, "model", far, "", "")[1].read_text()
     with pytest.raises(TrainingFailed, match="no candidate's loss stayed a finite number"):
         ranked(search, np.full((4, 400), np.inf))
 

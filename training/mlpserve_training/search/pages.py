@@ -17,8 +17,10 @@ from mlpserve_training.search.outcome import Journal
 from mlpserve_training.search.ranking import STANDARD_ERRORS, Leaderboard, RankedCandidate
 
 _LISTED = 30
-# A candidate with more than this many times the median error would squash the rest of the chart.
-_OUTLIER = 3
+# The chart reaches this many times as far above the median error as the best lies below it,
+# and at least this share above the median. A candidate beyond that would squash the rest.
+_FAR = 4
+_NEAR = 0.05
 
 
 def record(board: Leaderboard, rank: int) -> dict[str, Any]:
@@ -38,8 +40,10 @@ def record(board: Leaderboard, rank: int) -> dict[str, Any]:
     }
 
 
-def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path, Path]:
-    """Write the CSV file and the page, and return their paths."""
+def write_results(
+    journal: Journal, name: str, board: Leaderboard, purpose: str, command: str
+) -> tuple[Path, Path]:
+    """Write the CSV file and the page, which ends with `command`. Return their paths."""
     records = [record(board, rank) for rank in range(1, len(board.entries) + 1)]
     table = io.StringIO()
     writer = csv.DictWriter(table, records[0], lineterminator="\n")
@@ -55,6 +59,8 @@ def write_results(journal: Journal, name: str, board: Leaderboard) -> tuple[Path
         maps=heat_maps(board),
         chart=_error_against_size(board),
         standard_errors=STANDARD_ERRORS,
+        purpose=purpose,
+        command=command,
     )
     return journal.save("leaderboard.csv", table.getvalue()), journal.save("search.html", page)
 
@@ -65,7 +71,9 @@ def _error_against_size(board: Leaderboard) -> Chart:
         return sizes, np.array([entry.scores[board.score] for entry in entries])
 
     finite = [entry for entry in board.entries if entry.scores]
-    ceiling = max(_OUTLIER * np.median(points(finite)[1]), board.smallest.scores[board.score])
+    median, best = float(np.median(points(finite)[1])), board.best.scores[board.score]
+    ceiling = median + max(_FAR * (median - best), _NEAR * median)
+    ceiling = max(ceiling, board.smallest.scores[board.score])
     shown = [entry for entry in finite if entry.scores[board.score] <= ceiling]
     sizes, errors = points(sorted(shown, key=lambda entry: entry.parameters))
     steps = sizes.repeat(2)[1:], np.minimum.accumulate(errors).repeat(2)[:-1]
@@ -78,7 +86,7 @@ def _error_against_size(board: Leaderboard) -> Chart:
     ]
     caption = "Each dot is a candidate."
     if hidden := len(board.entries) - len(shown):
-        caption += f" Left out: {hidden:,} that diverged or had over {_OUTLIER}x the median error."
+        caption += f" Left out: {hidden:,} that diverged or were far worse than the rest."
     x_axis = Axis.over("parameters, log scale", sizes, log=True)
     y_axis = Axis.over(f"validation {board.score.upper()}", errors)
     return Chart("Error against size", caption, x_axis, y_axis, series)

@@ -1,18 +1,24 @@
 """`mlpserve search`: train many networks at once, rank them, and publish the winner."""
 
+import shlex
+import sys
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from mlpserve.base import extras
 from mlpserve.base.formatting import figure
+from mlpserve.bundles.store import Store
+from mlpserve.cli.display.bundle_text import models_option
 from mlpserve.cli.display.terminal import print_json, print_table, say
 from mlpserve.cli.options.arguments import DEFAULT_MODELS, JsonOption, ModelsOption, PromoteOption
 from mlpserve.cli.options.preparing import RecipeOption, TableArgument, prepares_table
 from mlpserve.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from mlpserve_training.result import Trained
     from mlpserve_training.search.ranking import Leaderboard
     from mlpserve_training.search.running import Run
 
@@ -60,7 +66,8 @@ def command(
         board = _finish(run, ray)
         from mlpserve_training.search.pages import record, write_results
 
-        leaderboard, page = write_results(run.journal, search.job.name, board)
+        write = partial(write_results, run.journal, search.job.name, board)
+        leaderboard, page = write(*_publishing_step(sys.argv[1:]))
         _print_leaders(board)
         say(f"Leaderboard: {leaderboard}")
         say(f"Heat maps and error against size: {page}")
@@ -70,6 +77,7 @@ def command(
             say(f"Training {winner}, alone, to publish it.")
             trained = screen.fit(search.job_for(winner), store, promote)
             screen.print_next_step(trained, store, promote)
+            write(*_serving_step(trained, store))
     if json:
         found = {
             "candidates": len(board.entries),
@@ -81,6 +89,28 @@ def command(
             "page": page,
         }
         print_json((screen.record(trained) if trained else {}) | {"search": found})
+
+
+def _publishing_step(arguments: list[str]) -> tuple[str, str]:
+    """The same search again, which resumes at its end."""
+    kept = [
+        word
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if before != "--publish" and word.partition("=")[0] != "--publish"
+    ]
+    purpose = "To publish the best candidate, run the search again. It reuses these results."
+    return purpose, shlex.join(["mlpserve", *kept, "--publish", "best"])
+
+
+def _serving_step(trained: "Trained", store: Store) -> tuple[str, str]:
+    published, models = f"Published {trained.name}:{trained.version}", models_option(store)
+    if trained.live:
+        return f"{published}, which is live. To serve it:", f"mlpserve serve{models}"
+    promote = f"mlpserve models promote {trained.name} {trained.version}{models}"
+    if trained.breaks:
+        purpose = f"{published}, which would break the live version's callers. To make it live:"
+        return purpose, f"{promote} --force"
+    return f"{published}, which is not live. Read its report, and then to make it live:", promote
 
 
 def _finish(run: "Run", ray: str | None) -> "Leaderboard":
