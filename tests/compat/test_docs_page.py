@@ -36,6 +36,11 @@ def unlock(page, key=KEY):
     page.get_by_role("button", name="Open").click()
 
 
+def typical_reply(server):
+    body = {"instances": [server.get("/v1/models/wind").json()["typical"]]}
+    return server.request("POST", "/v1/models/wind:predict", json=body).json()
+
+
 def try_out(page):
     """Run the example. Returns the reply, and the part of the page that lists the fields."""
     operation = page.locator(".opblock", has_text="/v1/models/wind:predict")
@@ -48,12 +53,15 @@ def try_out(page):
 
 
 def test_fields_and_a_working_example_before_and_after_a_reload(server, store, visit):  # noqa: F811
-    page = visit(f"{server.rest}/docs")
+    page = visit(f"{server.rest}/docs/")
+    expect(page.get_by_role("alert")).to_contain_text("Enter one of the server's keys")
+    unlock(page, "\N{EURO SIGN}")
+    expect(page.get_by_role("alert")).to_contain_text("A key is ASCII text")
     unlock(page, "wrong")
     expect(page.get_by_role("alert")).to_have_text("the API key is not valid")
     unlock(page)
     reply, fields = try_out(page)
-    assert reply == {"model_version": "1", "predictions": [70], "lower": [69], "upper": [71]}
+    assert reply == typical_reply(server) and reply["model_version"] == "1"
     for text in ("speed", "[0, 100]", "Trained on 0 to 25", "West end", "ISO 8601"):
         expect(fields).to_contain_text(text, use_inner_text=True)
 
@@ -64,7 +72,7 @@ def test_fields_and_a_working_example_before_and_after_a_reload(server, store, v
     page.reload()
     unlock(page)
     reply, fields = try_out(page)
-    assert reply == {"model_version": "2", "predictions": [3]}
+    assert reply == typical_reply(server) and reply["model_version"] == "2"
     expect(fields).to_contain_text(MARKUP, use_inner_text=True)
     expect(fields).not_to_contain_text("West end")
     expect(page.locator("img, .errors-wrapper")).to_have_count(0)

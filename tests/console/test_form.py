@@ -58,7 +58,11 @@ def test_warnings_and_errors_stand_beside_their_field(console):
     expect(speed).to_have_accessible_description("40 is above the training range 0 to 25 0 to 25")
     expect(page.locator("#result")).to_contain_text("Unlike the training rows: speed")
     density.fill("1,5")
-    faults = {"-1": "below the limit 0", "": "null is not allowed", "1e999": "is not a number"}
+    faults = {
+        "-1": "below the limit 0",
+        "": "This field needs a value, such as 12.5.",
+        "1e999": "is not a number",
+    }
     for typed, message in faults.items():
         speed.fill(typed)
         expect(page.locator(".field .fault")).to_contain_text([message, '"1,5" is not a number'])
@@ -99,9 +103,9 @@ def test_what_if_moves_a_number_a_category_and_a_time(console):
     page.get_by_label("Vary").select_option("site")
     expect(page.locator(".ranges .n")).to_have_text(["6867 to 69", "7069 to 71", "7271 to 73"])
     page.get_by_label("Vary").select_option("at")
-    expect(page.locator(".across")).to_have_text("at, hours after 2026-07-02 12:00:00")
+    expect(page.locator(".across")).to_have_text("at, from 2026-07-02 12:00")
     plot.press("PageUp")
-    expect(reading).to_have_text("At 10: 100 (99 to 101)")
+    expect(reading).to_have_text("At 2026-07-02 22:00: 100 (99 to 101)")
 
 
 def test_the_keyboard_alone_reaches_everything(console):

@@ -7,7 +7,7 @@ from mlpserve.bundles.bundle import Bundle
 from mlpserve.bundles.seal import seal
 from mlpserve.features.kinds import Category, Number
 from mlpserve.features.schema import Schema
-from mlpserve.serving.typical import typical_row
+from mlpserve.serving.typical import form_hints, typical_row
 from tests.support.bundles import linear_graph
 
 
@@ -29,9 +29,28 @@ def test_flags_counts_skew_offsets_limits_and_levels(tmp_path):
     assert typical_row(Bundle.open(tmp_path).manifest) == {
         "flag": 0,
         "season": 3,
-        "price": pytest.approx(np.median(columns["price"]), rel=0.25),
+        "price": pytest.approx(np.median(columns["price"]), rel=0.01),
         "offset": pytest.approx(1e9 + 5, abs=0.004),
         "flat": -2.5,
         "capped": 0.2,
         "site": "c",
     }
+
+
+def test_whole_numbers_missing_values_and_importance(tmp_path):
+    at = np.arange(1001.0)
+    features = (
+        Number(name="year", seen=(1900, 2000)),
+        Number(name="pool", seen=(0, 1), nullable=True),
+        Category(name="fence", levels=("a", "b"), nullable=True),
+    )
+    encoded = np.column_stack(
+        [1900 + at // 10, np.where(at < 50, at / 50, np.nan), np.where(at < 600, at % 2, np.nan)]
+    )
+    (tmp_path / "model.onnx").write_bytes(linear_graph(3))
+    seal(tmp_path, Schema(features=features), training_rows=encoded)
+    hints = form_hints(Bundle.open(tmp_path).manifest)
+    assert repr(hints["typical"]) == "{'year': 1950, 'pool': None, 'fence': None}"
+    assert hints["whole"] == ("year",)
+    importance = hints["importance"]
+    assert importance["year"] > importance["fence"] > importance["pool"] > 0

@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from mlpserve.base.frozen import Frozen
 from mlpserve.features.encoded import Matrix
@@ -31,3 +32,8 @@ class Profile(Frozen):
 
     features: dict[str, Histogram]
     prediction: Histogram
+    # Bundles of format 1 have none of the rest.
+    medians: dict[str, float] = Field(default_factory=dict)  # of the numbers, rounded
+    whole: tuple[str, ...] = ()  # the numbers that never had a fraction
+    # The mean change in the prediction when a feature's column is shuffled.
+    importance: dict[str, float] = Field(default_factory=dict)

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import mlpserve
 from mlpserve.bundles.bundle import GRAPH, MANIFEST, checksum
 from mlpserve.bundles.manifest import Bound, Checks, Manifest
@@ -18,6 +20,8 @@ from mlpserve.prediction import OUTPUTS
 
 _CHECK_ROWS = 8
 _PROFILE_ROWS = 100_000
+_SHUFFLED_ROWS = (16, 512)  # for each feature, at least and at most
+_SHUFFLED_TOTAL = 20_000
 
 
 def seal(
@@ -61,6 +65,12 @@ def seal(
 def _profile(schema: Schema, engine: Engine, encoded: Matrix) -> Profile:
     encoded = encoded[:: -(-len(encoded) // _PROFILE_ROWS)]
     predictions = engine.run(schema.graph_input(encoded))[0]
+    numbers = {
+        feature.name: present
+        for feature, column in zip(schema.features, encoded.T, strict=True)
+        if feature.numeric and len(present := column[~np.isnan(column)])
+    }
+    whole = tuple(name for name, values in numbers.items() if (values == values.round()).all())
     return Profile(
         features={
             feature.name: Histogram.of(column, edges)
@@ -68,4 +78,29 @@ def _profile(schema: Schema, engine: Engine, encoded: Matrix) -> Profile:
             if (edges := feature.histogram_edges(column)) is not None
         },
         prediction=Histogram.of(predictions, decile_edges(predictions)),
+        medians={name: _median(values, name in whole) for name, values in numbers.items()},
+        whole=whole,
+        importance=_importance(schema, engine, encoded),
     )
+
+
+def _median(values: Matrix, whole: bool) -> float:
+    """Rounded to three digits of the interquartile range, so that it is not one row's value."""
+    low, median, high = np.quantile(values, (0.25, 0.5, 0.75), method="lower").tolist()
+    if high == low:
+        return float(median)
+    digits = 2 - int(np.floor(np.log10(high - low)))
+    return float(round(median, min(digits, 0) if whole else digits))
+
+
+def _importance(schema: Schema, engine: Engine, encoded: Matrix) -> dict[str, float]:
+    random = np.random.default_rng(0)
+    count = int(np.clip(_SHUFFLED_TOTAL // len(schema.features), *_SHUFFLED_ROWS))
+    rows, others = (encoded[random.integers(len(encoded), size=count)] for _ in range(2))
+    before, found = engine.run(schema.graph_input(rows))[0].copy(), {}
+    for at, name in enumerate(schema.names):
+        mixed = rows.copy()
+        mixed[:, at] = others[:, at]
+        change = np.abs(engine.run(schema.graph_input(mixed))[0] - before)
+        found[name] = float(f"{np.where(np.isfinite(change), change, 0).mean():.3g}")
+    return found

@@ -1,6 +1,7 @@
 // Calls to the public API, with the key if the server wants one.
 
 import { el } from "./dom.js";
+import { forgetEdits } from "./edits.js";
 
 /** Relative to this file, so that the console also works under a proxy's path. */
 export const ROOT = new URL("..", import.meta.url);
@@ -13,6 +14,7 @@ export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 
 export function forgetKey() {
   sessionStorage.removeItem(KEY);
+  forgetEdits();
   location.reload();
 }
 
@@ -49,7 +51,8 @@ async function send(path, options = {}) {
     const key = sessionStorage.getItem(KEY);
     const headers = key === null ? {} : { "X-API-Key": key };
     const signal = AbortSignal.timeout(TIMEOUT_MS);
-    const reply = await fetch(new URL(path, ROOT), { ...options, headers, signal }).catch(() => {
+    const request = { ...options, headers, signal, cache: "no-store" };
+    const reply = await fetch(new URL(path, ROOT), request).catch(() => {
       throw new Error("The server cannot be reached.");
     });
     if (reply.ok) return reply;

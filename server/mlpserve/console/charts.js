@@ -4,7 +4,8 @@ import { el, svg } from "./dom.js";
 import { counted, figure, roundStep } from "./figures.js";
 
 const STRETCHED = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
-const ROOM_ACROSS = 36; // characters that the labels under a chart can take on a phone
+// Characters that the labels under a chart can take. The style sheet shows one of the two sets.
+const ROOM_ACROSS = { narrow: 28, wide: 50 };
 const MOVES = {
   ArrowLeft: -1,
   ArrowDown: -1,
@@ -32,8 +33,10 @@ class Axis {
     return figure(value, { spread: this.spread });
   }
 
-  ticks(most) {
-    const step = roundStep(this.spread / most);
+  /** With a `unit`, they are whole multiples of it. */
+  ticks(most, unit = 0) {
+    const least = this.spread / most;
+    const step = unit ? unit * roundStep(Math.max(least / unit, 1)) : roundStep(least);
     const first = Math.ceil(this.low / step);
     const length = Math.floor((this.low + this.spread) / step) - first + 1;
     return Array.from({ length }, (_, at) => (first + at) * step);
@@ -55,8 +58,11 @@ function gridLines(height) {
 }
 
 /** `y` against `x`, in a band from `lower` to `upper`. Pointer and arrow keys read values off it. */
-export function curve({ x, y, lower, upper, across, up, here, prediction }) {
+export function curve({ x, y, lower, upper, across, up, here, prediction, ...naming }) {
   const along = new Axis(x);
+  const label = naming.label ?? ((value) => along.label(value));
+  const { tickLabel = label, leastStep } = naming;
+  const widest = Math.max(...along.ticks(7, leastStep).map((tick) => tickLabel(tick).length), 1);
   const height = new Axis([...y, ...(lower ?? []), ...(upper ?? []), prediction], 0.05);
   const left = (value) => `${along.place(value)}%`;
   const top = (value) => `${100 - height.place(value)}%`;
@@ -69,15 +75,12 @@ export function curve({ x, y, lower, upper, across, up, here, prediction }) {
     "svg",
     { "aria-hidden": "true" },
     gridLines(height),
-    along
-      .ticks(Math.min(Math.max(ROOM_ACROSS / (longest(along) + 1), 2), 8))
-      .map((tick) =>
-        svg(
-          "text",
-          { x: left(tick), y: "100%", dy: 18, "text-anchor": "middle" },
-          along.label(tick),
-        ),
-      ),
+    Object.entries(ROOM_ACROSS).map(([screen, room]) =>
+      along.ticks(Math.min(Math.max(room / (widest + 1), 2), 8), leastStep).map((tick) => {
+        const place = { x: left(tick), y: "100%", dy: 18, "text-anchor": "middle" };
+        return svg("text", { class: screen, ...place }, tickLabel(tick));
+      }),
+    ),
     svg(
       "svg",
       STRETCHED,
@@ -100,7 +103,7 @@ export function curve({ x, y, lower, upper, across, up, here, prediction }) {
       "aria-valuemin": 0,
       "aria-valuemax": x.length - 1,
       "--left": `${longest(height) + 1.5}ch`,
-      "--right": `${longest(along) / 2 + 0.5}ch`,
+      "--right": `${widest / 2 + 0.5}ch`,
       onpointermove: follow,
       onpointerdown: follow,
       onkeydown: step,
@@ -112,7 +115,7 @@ export function curve({ x, y, lower, upper, across, up, here, prediction }) {
     const at = Math.min(Math.max(Math.round(wanted), 0), x.length - 1);
     const interval = lower ? ` (${height.label(lower[at])} to ${height.label(upper[at])})` : "";
     plot.ariaValueNow = at;
-    plot.ariaValueText = `At ${along.label(x[at])}: ${height.label(y[at])}${interval}`;
+    plot.ariaValueText = `At ${label(x[at])}: ${height.label(y[at])}${interval}`;
     reading.textContent = plot.ariaValueText;
     for (const name of ["x1", "x2"]) rule.setAttribute(name, left(x[at]));
     spot.setAttribute("cx", left(x[at]));

@@ -1,13 +1,13 @@
 // The form's fields, one for each feature of the schema. The server alone decides what is valid.
 
 import { el, fill } from "./dom.js";
-import { figure, roundStep } from "./figures.js";
+import { figure, inYears, roundStep } from "./figures.js";
 
 const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 const SLIDER_STEPS = 250;
 
 /** `read()` gives the value to send, and `remark(kind, text)` shows a fault or a warning. */
-export function field(feature, index, initial) {
+export function field(feature, index, initial, typical) {
   const id = `feature-${index}`;
   const takesNull = feature.nullable || feature.optional;
   const { control, beside, hint, read } = KINDS[feature.kind](feature, initial, takesNull);
@@ -26,13 +26,21 @@ export function field(feature, index, initial) {
 
   function remark(kind, text) {
     note.className = text ? kind : "";
-    fill(note, text);
+    fill(note, text && kind === "fault" ? withRemedy(text) : text);
     control.setAttribute("aria-invalid", note.className === "fault");
+  }
+
+  function withRemedy(fault) {
+    const value = read();
+    if (value === null) return `This field needs a value, such as ${typical}.`;
+    const comma = feature.kind === "number" && /^[-+]?[\d.]*,[\d,.]+$/.test(value);
+    return comma ? `${fault}. Use a point for decimals and no commas, as in 1234.5.` : fault;
   }
   return { feature, element, control, read, remark };
 }
 
-function number({ seen }, initial) {
+function number(feature, initial) {
+  const { seen, whole } = feature;
   // A phone's decimal keypad has no minus sign.
   const inputmode = seen?.[0] >= 0 ? "decimal" : "text";
   const control = el("input", { inputmode, value: initial, autocomplete: "off" });
@@ -44,13 +52,13 @@ function number({ seen }, initial) {
   }
   if (!seen) return { control, read };
   const spread = seen[1] - seen[0];
-  const hint = seen.map((end) => figure(end, { spread })).join(" to ");
-  return { control, read, hint, beside: spread > 0 && sliderFor(control, seen) };
+  const hint = seen.map((end) => (inYears(feature) ? end : figure(end, { spread }))).join(" to ");
+  return { control, read, hint, beside: spread > 0 && sliderFor(control, seen, whole) };
 }
 
 /** For pointers only: a keyboard has the text field. */
-function sliderFor(control, [low, high]) {
-  const step = roundStep((high - low) / SLIDER_STEPS);
+function sliderFor(control, [low, high], whole) {
+  const step = Math.max(roundStep((high - low) / SLIDER_STEPS), whole ? 1 : 0);
   const tidy = (value) => Number(value.toPrecision(15));
   const slider = el("input", {
     type: "range",
@@ -68,10 +76,12 @@ function sliderFor(control, [low, high]) {
 
 function category({ name, levels, effects }, initial, takesNull) {
   if (effects?.length) return openCategory(name, levels, initial);
-  const choices = takesNull ? [...levels, null] : levels;
+  const choices = takesNull ? [...levels, null] : [...levels];
+  // A pasted or kept value stays as it is, for the server to judge.
+  if (!choices.includes(initial)) choices.push(initial);
   const options = choices.map((level) => el("option", {}, level ?? "(missing)"));
   const control = el("select", {}, options);
-  control.selectedIndex = Math.max(choices.indexOf(initial), 0);
+  control.selectedIndex = choices.indexOf(initial);
   return { control, read: () => choices[control.selectedIndex] };
 }
 
@@ -85,7 +95,8 @@ function openCategory(name, levels, initial) {
 }
 
 function time({ utc }, initial) {
-  const control = el("input", { type: "datetime-local", value: initial?.replace(/Z$/, "") });
+  const control = el("input", { type: "datetime-local", value: initial && `${initial}`.replace(/Z$/, "") });
+  if (initial && !control.value) return typedIn("a date or time")({}, initial);
   const read = () => (control.value ? control.value + (utc ? "Z" : "") : null);
   return { control, hint: utc ? "UTC" : "clock time", read };
 }

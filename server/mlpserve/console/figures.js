@@ -13,6 +13,10 @@ export function figure(value, { digits = 4, spread = 0 } = {}) {
   return value.toLocaleString("en", { maximumFractionDigits });
 }
 
+/** Whether a number's training range looks like years, which take no thousands comma. */
+export const inYears = ({ seen }) =>
+  Boolean(seen?.every((end) => Number.isInteger(end) && end >= 1500 && end <= 2300));
+
 export const percent = (share) => `${figure(share * 100, { digits: 3 })}%`;
 
 export const counted = (count, noun) => `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -25,6 +25,7 @@ export class ModelPage {
   #driftDue = 0;
   #traffic;
   #playground = null;
+  #asked = null;
   #manifests = { listed: null, due: 0, versions: [] };
 
   constructor(name, server) {
@@ -45,13 +46,17 @@ export class ModelPage {
   /** `status` is the model's entry in /v1/models. With no `asked` version, follow the live one. */
   async refresh(status, asked) {
     const version = asked || status.live_version;
+    const loaded = status.versions.find((one) => one.version === version)?.checksum;
+    const shown = this.#playground?.model;
+    if (loaded && shown?.version === version && shown.checksum !== loaded) this.#forget();
     await this.#readManifests(status);
     const manifest = this.#manifests.versions.find((one) => one.version === version);
     fill(this.#versions, versionTable(status, this.#manifests.versions, version));
     this.#traffic.add(await getText("metrics"), performance.now() / 1000);
     try {
       if (!version) throw new Error(status.error ?? "No version of this model is live.");
-      await this.#open(version, manifest);
+      await this.#open(version, manifest, asked !== this.#asked);
+      this.#asked = asked;
       const canary = status.versions.some(({ role }) => role === "canary");
       this.#playground.pin(canary || version !== status.live_version);
       this.#readAccuracy(version); // not awaited, since it can take seconds
@@ -97,17 +102,30 @@ export class ModelPage {
     this.#driftDue = performance.now() + DRIFT_MS;
   }
 
-  async #open(version, manifest) {
+  async #open(version, manifest, chosen) {
     if (this.#playground?.model.version === version) return;
     this.#driftDue = 0;
-    const { schema, typical } = await getJson(modelPath(this.name, version));
+    const found = await getJson(modelPath(this.name, version));
+    const { schema, typical, checksum } = found;
+    for (const feature of schema.features) feature.whole = found.whole.includes(feature.name);
+    const importance = new Map(Object.entries(found.importance));
+    const weight = ({ name }) => importance.get(name) ?? 0;
+    const ranked = schema.features.toSorted((a, b) => weight(b) - weight(a));
     const intervals = manifest?.metrics?.intervals;
     const scoredOn = manifest?.metrics?.recalibration ? "recalibration" : "test";
-    const model = { name: this.name, version, schema, typical, intervals, scoredOn };
-    this.#playground = new Playground(model, this.#server, this.#playground?.edits);
+    const model = { name: this.name, version, checksum, schema, ranked, typical, intervals, scoredOn };
+    const before = this.#playground && { model: this.#playground.model, row: this.#playground.row };
+    this.#playground = new Playground(model, this.#server, before, chosen);
     this.#trying.replaceChildren(...this.#playground.elements);
     const target = schema.target ? el("b", {}, schema.target) : "a number";
     fill(this.#about, "Predicts ", target, ` from ${counted(schema.features.length, "feature")}`);
+  }
+
+  /** The version's number now names another bundle, so nothing read of it still holds. */
+  #forget() {
+    this.#close();
+    this.#manifests.due = 0;
+    this.#accuracyAsked = { version: null, due: 0 };
   }
 
   #close() {

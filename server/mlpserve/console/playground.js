@@ -4,43 +4,43 @@ import { predict } from "./api.js";
 import { Calls } from "./calls.js";
 import { card, el, fill } from "./dom.js";
 import { Explanation } from "./explanation.js";
-import { field } from "./fields.js";
 import { figure, percent } from "./figures.js";
+import { RowForm } from "./form.js";
 import { WhatIf } from "./whatif.js";
 
 const TYPING_MS = 120;
 
+const precision = (lower, upper) => (lower ? { spread: upper[0] - lower[0] } : { digits: 6 });
+
 export class Playground {
-  #fields;
+  #form;
+  #other;
   #whatIf;
   #explanation;
   #calls;
   #result = el("div.result", { id: "result", role: "status" });
+  #pending = el("small", { id: "pending", hidden: true }, "For earlier input. Updating…");
+  #compared = el("p", { id: "compared" });
   #timer = null;
   #latest = 0; // a reply to any earlier request is dropped
 
-  /** `edits` maps names to what was typed for another version, so that versions can be compared. */
-  constructor(model, server, edits = new Map()) {
+  /** `before` is another version's `{ model, row }`. Its row is kept, and with `compare` it answers too. */
+  constructor(model, server, before, compare) {
     this.model = model;
-    this.edits = edits;
+    this.#other = compare ? before : null;
     this.#whatIf = new WhatIf(model, server);
     this.#explanation = new Explanation(model);
     this.#calls = new Calls(model, server);
-    this.#fields = model.schema.features.map((feature, index) => {
-      const { name } = feature;
-      const made = field(feature, index, edits.has(name) ? edits.get(name) : model.typical[name]);
-      made.element.addEventListener("input", () => {
-        edits.set(name, made.read());
-        clearTimeout(this.#timer);
-        this.#timer = setTimeout(() => this.#send(), TYPING_MS);
-      });
-      return made;
+    this.#form = new RowForm(model, before?.row, () => {
+      this.#begin();
+      this.#timer = setTimeout(() => this.#send(), TYPING_MS);
     });
+    const answer = [el("button", {}, "Predict"), this.#result, this.#compared, this.#pending];
     const form = el(
       "form",
       { novalidate: true, onsubmit: (event) => this.#submit(event) },
-      el("div.fields", {}, ...this.#fields.map(({ element }) => element)),
-      el("div.answer", {}, el("button", {}, "Predict"), this.#result),
+      this.#form.elements,
+      el("div.answer", {}, answer),
     );
     this.elements = [
       card("predict", "Predict", el("span.soft", {}, `version ${model.version}`), form),
@@ -59,22 +59,46 @@ export class Playground {
   async #submit(event) {
     event.preventDefault();
     await this.#send();
-    this.#fields.find(({ control }) => control.ariaInvalid === "true")?.control.focus();
+    this.#form.focusFault();
+  }
+
+  get row() {
+    return this.#form.read();
+  }
+
+  /** Mark what is shown as out of date, and return the turn of the reply that will replace it. */
+  #begin() {
+    clearTimeout(this.#timer);
+    this.#pending.hidden = !this.#result.hasChildNodes();
+    return ++this.#latest;
+  }
+
+  /** The other version's answer for `row`. A feature that only it has keeps its last value. */
+  async #compare(row, value, turn) {
+    const { model, row: last } = this.#other;
+    const own = Object.keys(last).map((name) => [name, (Object.hasOwn(row, name) ? row : last)[name]]);
+    const text = await predict(model, [Object.fromEntries(own)]).then(
+      ({ predictions: [theirs], lower, upper }) => {
+        const gap = `${figure(Math.abs(value - theirs))} ${value < theirs ? "lower" : "higher"}`;
+        const shown = figure(theirs, precision(lower, upper));
+        return value === theirs ? "the same" : `${shown}. This version is ${gap}`;
+      },
+      (error) => `no answer: ${error.message}`,
+    );
+    if (turn === this.#latest) fill(this.#compared, `Version ${model.version} gives ${text}.`);
   }
 
   async #send() {
-    clearTimeout(this.#timer);
-    const turn = ++this.#latest;
-    const row = Object.fromEntries(this.#fields.map((one) => [one.feature.name, one.read()]));
+    const turn = this.#begin();
+    const { row } = this;
     const reply = await predict(this.model, [row]).catch((error) => error);
     if (turn !== this.#latest) return;
     const failed = reply instanceof Error;
-    const remarks = (failed ? reply.details : reply.warnings) ?? [];
-    const byFeature = new Map(remarks.map(({ feature, message }) => [feature, message]));
-    for (const one of this.#fields) {
-      one.remark(failed ? "fault" : "warning", byFeature.get(one.feature.name));
-    }
+    this.#form.remark(failed ? "fault" : "warning", (failed ? reply.details : reply.warnings) ?? []);
     fill(this.#result, failed ? this.#refusal(reply) : this.#answer(reply));
+    fill(this.#compared);
+    this.#pending.hidden = true;
+    if (this.#other && !failed) this.#compare(row, reply.predictions[0], turn);
     this.#calls.show({ row, reply: failed ? { error: reply.message } : reply });
     this.#whatIf.show(failed ? null : { row, prediction: reply.predictions[0] });
     this.#explanation.show(failed ? null : row);
@@ -87,8 +111,7 @@ export class Playground {
   }
 
   #answer({ predictions: [value], lower, upper, warnings = [] }) {
-    const spread = lower ? upper[0] - lower[0] : 0;
-    const shown = (number) => figure(number, { spread, digits: lower ? 4 : 6 });
+    const shown = (number) => figure(number, precision(lower, upper));
     const { nominal, coverage } = this.model.intervals ?? {};
     const { scoredOn } = this.model;
     const name = nominal ? `${percent(nominal)} interval` : "Interval";

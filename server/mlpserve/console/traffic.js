@@ -2,7 +2,7 @@
 
 import { sparkline } from "./charts.js";
 import { card, el, fill } from "./dom.js";
-import { figure } from "./figures.js";
+import { counted, figure } from "./figures.js";
 
 const SLOTS = 45;
 const LEAST_SECONDS = 1;
@@ -10,24 +10,40 @@ const STALE_SECONDS = 30; // a longer gap, as in a hidden tab, says nothing abou
 // These families' labels hold no user's text, so they need no unescaping.
 const SAMPLE = /^mlpserve_(requests_total|request_seconds_\w+|batch_rows_\w+)\{(.*)\} (\S+)$/gm;
 
+const OUTCOMES = {
+  ok: "answered",
+  invalid: "with invalid input",
+  unauthenticated: "without a valid key (401)",
+  not_found: "for an unknown model or version (404)",
+  overloaded: "refused under load (429)",
+};
+
 export class Traffic {
   #name;
   #tiles = el("div.tiles");
+  #totals = el("div", { id: "totals" });
   #before = null;
   #history = [];
 
   constructor(name) {
     this.#name = name;
     const scope = el("span.soft", {}, "every version, over REST and gRPC");
-    this.element = card("traffic", "Traffic", scope, this.#tiles);
+    this.element = card("traffic", "Traffic", scope, this.#tiles, this.#totals);
   }
 
   add(text, seconds) {
-    const samples = new Map();
+    const [samples, unrouted] = [new Map(), new Map()];
     for (const [, family, labels, value] of text.matchAll(SAMPLE)) {
-      if (labels.includes(`model="${this.#name}"`))
-        samples.set(`${family} ${labels}`, Number(value));
+      const key = `${family} ${labels}`;
+      if (labels.includes(`model="${this.#name}"`)) samples.set(key, Number(value));
+      else if (labels.includes('model=""')) unrouted.set(key, Number(value));
     }
+    const [own, lost] = [samples, unrouted].map(outcomes);
+    fill(
+      this.#totals,
+      el("p.soft", {}, `Since the server started: ${own || "no requests"}.`),
+      lost && el("p.warning", {}, `Refused before reaching any model: ${lost}.`),
+    );
     const elapsed = seconds - this.#before?.seconds;
     if (elapsed < LEAST_SECONDS) return;
     if (elapsed < STALE_SECONDS) {
@@ -71,6 +87,20 @@ export class Traffic {
       tile("batch", "Mean batch", batch, "rows", batch >= 0 ? "in each call of the model" : "idle"),
     );
   }
+}
+
+/** Such as "12 requests answered, 1 request with invalid input". */
+function outcomes(samples) {
+  const counts = new Map();
+  for (const [key, count] of samples) {
+    const outcome = /^requests_total .*outcome="(\w+)"/.exec(key)?.[1];
+    if (outcome && count) counts.set(outcome, (counts.get(outcome) ?? 0) + count);
+  }
+  const worded = (outcome) => OUTCOMES[outcome] ?? `ended as ${outcome.replaceAll("_", " ")}`;
+  return [...counts]
+    .sort(([, a], [, b]) => b - a)
+    .map(([outcome, count]) => `${counted(count, "request")} ${worded(outcome)}`)
+    .join(", ");
 }
 
 function measure(samples, before, elapsed) {

@@ -3,6 +3,7 @@
 import { predict } from "./api.js";
 import { curve, ranges } from "./charts.js";
 import { card, el } from "./dom.js";
+import { inYears } from "./figures.js";
 
 const POINTS = 101;
 const LEVELS = 30;
@@ -19,7 +20,7 @@ export class WhatIf {
   constructor(model, server) {
     this.#model = model;
     this.#limit = server.limits.request_rows;
-    const { features } = model.schema;
+    const features = model.ranked;
     const options = features.map(({ name }) => el("option", {}, name));
     this.#choice = el(
       "select",
@@ -45,8 +46,8 @@ export class WhatIf {
   }
 
   async #draw({ row, prediction }) {
-    const { features, target } = this.#model.schema;
-    const feature = features[this.#choice.selectedIndex];
+    const { target } = this.#model.schema;
+    const feature = this.#model.ranked[this.#choice.selectedIndex];
     const sweep = SWEEPS[feature.kind](feature, row[feature.name]);
     const rows = sweep.values.map((value) => ({ ...row, [feature.name]: value }));
     const replies = [];
@@ -61,19 +62,24 @@ export class WhatIf {
 }
 
 /** Across the training range, or else the declared limits, and as far as the form's own value. */
-function number({ name, seen, minimum, maximum }, value) {
+function number({ name, seen, minimum, maximum, whole }, value) {
   const centre = value ?? seen?.[0] ?? minimum ?? maximum ?? 0;
   const reach = Math.abs(centre) || 1;
   const around = [minimum ?? centre - reach, maximum ?? centre + reach];
   const [from, to] = seen && seen[1] > seen[0] ? seen : around;
   const low = Math.max(Math.min(from, centre), minimum ?? -Infinity);
   const high = Math.min(Math.max(to, centre), maximum ?? Infinity);
-  const x = steps(POINTS, (at) => Math.min(low + ((high - low) * at) / (POINTS - 1), high));
+  const count = whole ? Math.max(Math.min(Math.ceil(high - low) + 1, POINTS), 2) : POINTS;
+  const x = steps(count, (at) => {
+    const exact = low + ((high - low) * at) / (count - 1);
+    return Math.min(Math.max(whole ? Math.round(exact) : exact, low), high);
+  });
   // The nearest point moves onto the form's value, so that the curve passes through its answer.
   if (value !== null && high > low) {
-    x[Math.round(((value - low) / (high - low)) * (POINTS - 1))] = value;
+    x[Math.round(((value - low) / (high - low)) * (count - 1))] = value;
   }
-  return { chart: curve, values: x, x, across: name, here: value };
+  const label = inYears({ seen }) ? String : null;
+  return { chart: curve, values: x, x, across: name, here: value, label, leastStep: whole ? 1 : 0 };
 }
 
 function category({ levels }, value) {
@@ -88,12 +94,18 @@ function time({ name, parts, utc }, value) {
   const yearly = parts.includes("month") || parts.includes("day_of_year");
   const span = hourly ? (parts.includes("weekday") ? 168 : 24) : yearly ? 365 : 7;
   // Read and written as UTC, so that the browser's own zone shifts nothing.
-  const start = value ? Date.parse(value.replace(/Z?$/, "Z")) : Math.floor(Date.now() / HOUR_MS) * HOUR_MS;
+  const given = /^\d{4}-\d\d-\d\d/.test(value) ? Date.parse(value.replace(/Z?$/, "Z")) : NaN;
+  const start = Number.isNaN(given) ? Math.floor(Date.now() / HOUR_MS) * HOUR_MS : given;
   const moment = (at) => new Date(start + at * HOUR_MS * (hourly ? 1 : 24)).toISOString();
   const x = steps(span + 1, (at) => at);
   const values = x.map((at) => moment(at).slice(0, 19) + (utc ? "Z" : ""));
-  const across = `${name}, ${hourly ? "hours" : "days"} after ${values[0].replace("T", " ")}`;
-  return { chart: curve, values, x, across, here: value && 0 };
+  const label = (at) => moment(at).slice(0, hourly ? 16 : 10).replace("T", " ");
+  const [from, to] = span === 24 ? [11, 16] : hourly ? [5, 10] : [0, 10];
+  const tickLabel = (at) => moment(at).slice(from, to);
+  const across = `${name}, from ${label(0)}${utc ? " UTC" : ""}`;
+  const here = Number.isNaN(given) ? null : 0;
+  const leastStep = span === 168 ? 24 : 1;
+  return { chart: curve, values, x, across, here, label, tickLabel, leastStep };
 }
 
 /** The form's text, and that text without each of its words in turn. */

@@ -20,7 +20,7 @@ from mlpserve.rest import openapi, tfserving
 from mlpserve.serving import describe, feedback
 from mlpserve.serving.monitoring import exposition
 from mlpserve.serving.service import Service
-from mlpserve.serving.typical import typical_row
+from mlpserve.serving.typical import form_hints
 from mlpserve.serving.versions.repository import Served
 
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox"
@@ -166,7 +166,7 @@ def _models(router: APIRouter, service: Service) -> None:
         found = describe.status(service, name)
         found["model_version_status"] = tfserving.version_status(found["versions"], version)
         if served:
-            found |= describe.interface(served) | {"typical": typical_row(served.bundle.manifest)}
+            found |= describe.interface(served) | form_hints(served.bundle.manifest)
         return _json(found)
 
     async def versions(request: Request) -> Response:
@@ -185,7 +185,8 @@ def _models(router: APIRouter, service: Service) -> None:
             page = await service.repository.disk.for_request(_report, served)
         except InvalidBundle as error:
             raise Unavailable(str(error)) from None
-        return Response(page, 200, {"content-security-policy": _REPORT_POLICY}, "text/html")
+        headers = {"content-security-policy": _REPORT_POLICY, "cache-control": "no-store"}
+        return Response(page, 200, headers, "text/html")
 
     router.add_route("/v1/models", listing, ["GET"])
     router.add_route("/v1/models/{name}", status, ["GET"])
@@ -214,6 +215,10 @@ def _pages(router: APIRouter, service: Service) -> None:
             raise HTTPException(404)
         return FileResponse(path, headers={"content-security-policy": _DOCS_POLICY})
 
+    async def to_docs(request: Request) -> Response:
+        return RedirectResponse("../docs")
+
+    router.add_route("/docs/", to_docs, ["GET"])
     router.add_route("/openapi.json", specification, ["GET"])
     router.add_route("/docs", docs, ["GET"])
     router.add_route("/docs/{file}", docs, ["GET"])

@@ -1,14 +1,18 @@
 // The document names each model's fields, so it needs the API key where the server has one.
 const unlock = document.getElementById("unlock");
 
+function refuse(message) {
+  unlock.hidden = false;
+  unlock.querySelector("p").textContent = message;
+  unlock.elements.key.select();
+}
+
 async function show(key) {
   const reply = await fetch("openapi.json", { headers: key ? { "X-API-Key": key } : {} });
   const spec = await reply.json();
-  unlock.hidden = reply.ok;
-  if (!reply.ok) {
-    unlock.querySelector("p").textContent = key ? spec.error : "";
-    return;
-  }
+  if (reply.status === 401 && !key) return refuse("Enter one of the server's keys to see its API.");
+  if (!reply.ok) return refuse(spec.error);
+  unlock.hidden = true;
   const page = SwaggerUIBundle({
     spec: { ...spec, servers: [{ url: new URL(".", location).href.replace(/\/$/, "") }] },
     dom_id: "#api",
@@ -19,8 +23,12 @@ async function show(key) {
   });
 }
 
+const unreachable = () => refuse("The server cannot be reached. Try again once it is running.");
+
 unlock.addEventListener("submit", (event) => {
   event.preventDefault();
-  show(unlock.elements.key.value);
+  const key = unlock.elements.key.value.trim();
+  if (/[^ -~]/.test(key)) refuse("A key is ASCII text. Check what was pasted.");
+  else show(key).catch(unreachable);
 });
-show();
+show().catch(unreachable);

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 import mlpserve
-from mlpserve.features.examples import Example, example_rows
+from mlpserve.features.examples import Example
 from mlpserve.features.ids import MAX_ID_CHARACTERS
 from mlpserve.features.kinds import Feature
 from mlpserve.features.schema import Schema
@@ -13,6 +13,7 @@ from mlpserve.serving import describe
 from mlpserve.serving.describe import Json
 from mlpserve.serving.explaining import MAX_ROWS
 from mlpserve.serving.service import Service
+from mlpserve.serving.typical import typical_row
 from mlpserve.serving.versions.repository import Served
 
 _TEXT: Json = {"type": "string"}
@@ -106,7 +107,7 @@ def _post(tag: str, summary: str, request: Json, example: Json, reply: Json) -> 
 
 def _model_paths(served: Served) -> Json:
     name, schema = served.name, served.validator.schema
-    example = example_rows(schema, 1)[0]
+    example = typical_row(served.bundle.manifest)
     rows = _list(_row(schema), minItems=1, maxItems=served.validator.max_rows)
 
     def named(summary: str, key: str, reply_key: str) -> Json:

@@ -170,6 +170,10 @@ class BaseFeature(Frozen):
         """A made-up value from the middle of training's histogram."""
         return self.example(0.5)
 
+    def usually_missing(self, counts: Sequence[int]) -> bool:
+        """Whether null is more typical than any value, by training's histogram."""
+        return counts[-1] > sum(counts[:-1])
+
     def edge_values(self) -> list[float]:
         """Encoded values at and beyond the ends of its range, on which exports are verified."""
         return []

@@ -171,7 +171,15 @@ class Category(BaseFeature):
         return self.levels[int(share * len(self.levels))]
 
     def typical(self, edges: Sequence[float], counts: Sequence[int]) -> str:
-        return self.levels[int(np.argmax(counts[1:-1]))]
+        return self.levels[int(np.argmax(self._level_counts(counts)))]
+
+    def usually_missing(self, counts: Sequence[int]) -> bool:
+        return counts[-1] > max(self._level_counts(counts))
+
+    def _level_counts(self, counts: Sequence[int]) -> Sequence[int]:
+        """The bins that hold one level each."""
+        pooled = len(self.levels) > len(counts) - 2
+        return counts[1 : -2 if pooled else -1]
 
     def edge_values(self) -> list[float]:
         return [UNSEEN, 0, len(self.levels) - 1]
