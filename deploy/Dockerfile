@@ -11,7 +11,7 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp mlpserve \
     && install --directory --owner mlpserve --group mlpserve /models \
     && python -m venv /opt/mlpserve
 COPY . /src
-RUN pip install --constraint /src/requirements.txt "/src[tracing]"
+RUN pip install --constraint /src/requirements.txt "/src[buckets,tracing]"
 ENTRYPOINT ["mlpserve"]
 
 FROM base AS trainer

@@ -188,3 +188,12 @@ def test_the_report_names_the_rows_that_make_most_of_the_error(random, train, tm
         train(tmp_path / "train.csv", test=tmp_path / "test.csv").path / "report.html"
     ).read_text()
     assert "of the squared error comes from 1 test row: line 9." in page
+
+
+def test_a_year_and_a_named_month_carry_a_trend_on(random, train):
+    months = np.arange(144).repeat(5)
+    names = [date(2000, 1 + n % 12, 1).strftime("%B") for n in months]
+    y = 0.2 * months + 5 * np.sin(months * np.pi / 6) + random.normal(size=720)
+    frame = pl.DataFrame({"Year": 2010 + months // 12, "Month": names, "y": y})
+    found = mlpserve.load(train(frame[:600], test_fraction=0)).predict_detailed(frame[600:])
+    assert np.sqrt(np.mean((found.predictions - y[600:]) ** 2)) < 2

@@ -14,6 +14,7 @@ from mlpserve.features.encoded import Matrix
 from mlpserve.features.kinds import Feature, Time
 from mlpserve.features.spelling.dates import DAY
 
+_MIDDLE_MONTH = 7  # stands in for a name that is unseen or missing
 _MOST_MONTHS = 100_000  # either side of 1970, which keeps the arithmetic of dates in range
 
 
@@ -29,7 +30,9 @@ class TimeColumns(Frozen):
         part = {key: columns[name] for key, name in self.columns.items()}
         year, month = part["year"], part.get("month", np.ones(1))
         if self.months:
-            month = np.array([*self.months, np.nan])[np.nan_to_num(month, nan=-1).astype(np.intp)]
+            month = np.array([*self.months, _MIDDLE_MONTH])[
+                np.nan_to_num(month, nan=-1).astype(np.intp)
+            ]
         months = np.clip((year - 1970) * 12 + month - 1, -_MOST_MONTHS, _MOST_MONTHS)
         first = np.nan_to_num(months).astype("datetime64[M]").astype("datetime64[s]")
         within = (part.get("day", 1) - 1) * DAY + part.get("hour", 0) * 3600
