@@ -104,5 +104,7 @@ def test_every_route_in_the_table_is_there(wind):
     for route in ", ".join(row[0] for row in cells("Routes")).split(", "):
         for name in ("wind", "wind/versions/1"):
             method, path = route.replace("NAME", name).split()
+            if path.endswith("/1:actuals"):  # an actual value belongs to no version
+                continue
             lacks_rows = method == "POST" and name in path
             assert wind.request(method, path).status == (400 if lacks_rows else 200), path
