@@ -53,13 +53,12 @@ class _Bucket:
         self, session: ort.InferenceSession, outputs: list[str], staged: Matrix, gpu: int
     ) -> None:
         self._session, self._staged = session, staged
-        name = session.get_inputs()[0].name
+        self._name = name = session.get_inputs()[0].name
         memory = ("cuda", gpu) if session.get_providers()[0] == CUDA else ("cpu", 0)
         self._input = ort.OrtValue.ortvalue_from_shape_and_type(staged.shape, staged.dtype, *memory)
         # An ordinary run gives each output's shape and type, and warms this shape's kernels.
         self._results = [result.copy() for result in session.run(outputs, {name: staged})]
         self._binding = session.io_binding()
-        self._binding.bind_ortvalue_input(name, self._input)
         for output, result in zip(outputs, self._results, strict=True):
             self._binding.bind_output(
                 output, "cpu", 0, result.dtype, result.shape, result.ctypes.data
@@ -69,6 +68,8 @@ class _Bucket:
         # The padding repeats a row of this batch, so that no earlier request can affect it.
         self._staged[: len(piece)], self._staged[len(piece) :] = piece, piece[-1]
         self._input.update_inplace(self._staged)
+        # Bound anew each time: if a node on the CPU reads the input, binding takes a copy of it.
+        self._binding.bind_ortvalue_input(self._name, self._input)
         self._binding.synchronize_inputs()
         self._session.run_with_iobinding(self._binding)
         self._binding.synchronize_outputs()

@@ -16,7 +16,9 @@ from mlpserve_training.data.dataset import Role
 _SAMPLE_ROWS = 2000
 _FEW_LEVELS = 12
 _LENGTH = re.compile(r"duration|elapsed|length|runtime|dauer|durée|\b(lap|pace|wait|spent|taken)\b")
-_DATED = re.compile(r"(^|(?<!\bto) )(date|datum|fecha|timestamp|datetime)( |$)|^(day|ts|unix ?time)$")
+_DATED = re.compile(
+    r"(^|(?<!\bto) )(date|datum|fecha|timestamp|datetime)( |$)|^(day|ts|unix ?time)$"
+)
 
 
 class Holds(Enum):
