@@ -116,6 +116,7 @@ def check_serving(bundle: Bundle, rehearse: bool) -> Claims:
 def _holding_only(bundle: Bundle, models: Path) -> Path:
     (models / bundle.name).mkdir()
     (models / bundle.name / bundle.version).symlink_to(bundle.path.resolve())
+    (models / bundle.name / "live.json").write_text(json.dumps({"version": int(bundle.version)}))
     return models
 
 

@@ -83,6 +83,7 @@ def operators_on_cpu(session: ort.InferenceSession) -> list[str]:
 @cache
 def _load_cuda_libraries() -> str:
     """The first failure, if any. onnxruntime prints them to standard output, where results go."""
+    ort.set_default_logger_severity(3)  # or each session warns that it is no plug-in
     with redirect_stdout(io.StringIO()) as printed:
         ort.preload_dlls()
     return printed.getvalue().partition("\n")[0]
