@@ -23,7 +23,9 @@ def test_v1(seen):
     assert (v1["named"]["predictions"], v1["named"]["warnings"]) == ([76], WARNINGS)
     assert v1["bad"][0] == 400
     assert v1["bad"][1].startswith(ERROR)
-    assert v1["explain"][1].startswith("mlpserve does not support explanations")
+    why = v1["explain"]
+    sums = [why["baseline"] + sum(row.values()) for row in why["contributions"]]
+    assert sums == pytest.approx([23, 25])
 
 
 @pytest.mark.parametrize("way", ["rest-json", "rest-binary", "grpc-list", "grpc-binary"])

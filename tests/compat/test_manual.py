@@ -35,7 +35,7 @@ ANSWER = 9.5 + 2 * 1.22
 def wind(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     publish(folder, "wind", WIND, intervals=True)
-    with Server(folder) as running:
+    with Server(folder, records=tmp_path_factory.mktemp("records")) as running:
         yield running
 
 

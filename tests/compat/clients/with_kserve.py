@@ -69,7 +69,7 @@ async def main():
             "lists": await v1.infer(REST, {"instances": ROWS}, "numeric"),
             "named": await v1.infer(REST, {"instances": [SITE]}, "mixed"),
             "bad": await refusal(v1.infer(REST, {"instances": BAD}, "numeric")),
-            "explain": await refusal(v1.explain(REST, "numeric", {"instances": ROWS})),
+            "explain": await v1.explain(REST, "numeric", {"instances": ROWS}),
         }
     async with InferenceRESTClient(RESTConfig(protocol="v2")) as v2:
         seen["rest-health"] = [await v2.is_server_live(REST), await v2.is_server_ready(REST)]

@@ -11,7 +11,6 @@ import typer
 from mlpserve.base import extras
 from mlpserve.base.formatting import figure
 from mlpserve.bundles.store import Store
-from mlpserve.cli.display.bundle_text import models_option
 from mlpserve.cli.display.terminal import print_json, print_table, say
 from mlpserve.cli.options.arguments import DEFAULT_MODELS, JsonOption, ModelsOption, PromoteOption
 from mlpserve.cli.options.preparing import RecipeOption, TableArgument, prepares_table
@@ -103,6 +102,8 @@ def _publishing_step(arguments: list[str]) -> tuple[str, str]:
 
 
 def _serving_step(trained: "Trained", store: Store) -> tuple[str, str]:
+    from mlpserve.cli.display.bundle_text import models_option
+
     published, models = f"Published {trained.name}:{trained.version}", models_option(store)
     if trained.live:
         return f"{published}, which is live. To serve it:", f"mlpserve serve{models}"
