@@ -1,6 +1,7 @@
 """Any row of a table that trains gets one answer, with no warning, through every door."""
 
 import itertools
+import json
 import unicodedata
 from datetime import datetime, timedelta
 
@@ -131,6 +132,16 @@ def test_a_category_of_many_levels_gets_one_answer_beyond_those_that_the_api_lis
             assert client.predict(bundle.name, rows).tolist() == expected
     answer = BY_NAME["predict"](running, bundle.name, rows)
     assert (answer.outputs["prediction"], answer.warnings) == (expected, [])
+
+
+def test_the_load_tester_replays_every_kind(running, folder, cli):
+    columns = {name: [*map(COLUMNS[name], range(ROWS))] for name in ("wait", "leaves", "title")}
+    pl.DataFrame(columns | {"y": np.sin(range(ROWS))}).write_csv(path := folder / "replay.csv")
+    bundle = served(running, folder, plan(path, target="y", texts=["title"]).dataset.schema)
+    options = ("--table", path, "--rows", 20, "-c", 1, "--duration", 0.2, "--warm-up", 0, "--json")
+    done = cli("bench", f"grpc://{running.grpc}", "--model", bundle.name, *options)
+    step = json.loads(done.stdout)["series"][0]["steps"][0]
+    assert (step["errors"], step["rate"] > 0) == ({}, True)
 
 
 def test_a_time_with_no_offset_draws_a_warning_where_training_had_offsets(running, folder):

@@ -82,4 +82,9 @@ def _values(table: Table, feature: Feature, name: str) -> Cells:
     if np.asarray(column).dtype.kind == "M":  # times, which are by now in UTC if that matters
         moments, zone = np.asarray(column).tolist(), "Z" * feature.may_assume
         return np.array([moment and moment.isoformat() + zone for moment in moments], dtype=object)
+    if not feature.numeric:  # durations, which travel as text
+        texts = [
+            None if value != value else feature.as_text(value) for value in read.array.tolist()
+        ]
+        return np.array(texts, dtype=object)
     return np.where(np.isnan(read.array), None, read.array)  # type: ignore[call-overload,no-any-return]
