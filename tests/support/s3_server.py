@@ -30,6 +30,7 @@ from mlpserve.errors import Unavailable
 for _ in range(300):
     try:
         Bucket("s3://tests").write("ready", b"yes")  # SeaweedFS makes the bucket for an admin
+        Bucket("s3://tests").read("ready")  # after a slow start, reads fail for longer than writes
         break
     except Unavailable as error:
         failure = error
