@@ -30,7 +30,6 @@ from mlpserve.errors import Unavailable
 for _ in range(300):
     try:
         Bucket("s3://tests").write("ready", b"yes")  # SeaweedFS makes the bucket for an admin
-        Bucket("s3://tests").read("ready")  # after a slow start, reads fail for longer than writes
         break
     except Unavailable as error:
         failure = error
@@ -65,6 +64,10 @@ class S3Server:
         }
         own = [f"-dir={home}", f"-s3.config={home}/s3.json", f"-s3.localSocket={home}/s3.sock"]
         own += [f"-filer.localSocket={home}/filer.sock"]
+        # It names sockets in /tmp after its ports, so two at once need their own, namespace or not.
+        first = 12_000 + os.getpid() % 2500 * 4
+        ports = ("master.port", "volume.port", "filer.port", "s3.port.grpc")
+        own += [f"-{name}={port}" for port, name in enumerate(ports, first)]
         announced = ["sh", "-c", 'echo; exec "$@" >&2', "sh"]
         with (home / "log").open("w") as log:
             self._process = subprocess.Popen(
