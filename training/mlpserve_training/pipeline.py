@@ -48,7 +48,8 @@ def run(
         predict = _export(folder, job.dataset.whole or job.dataset, served)
         judged = predict if served is scored else _in_keras(job.dataset, scored)
         evaluation = evaluate(job.dataset, job.recipe, scored, judged)
-        _report(folder, job, scored, served, judged, evaluation, seconds)
+        cautions = _cautions(job, scored.fit.hurried or served.fit.hurried, evaluation)
+        _report(folder, job, scored, served, judged, evaluation, cautions, seconds)
         _seal(folder, job, served, predict, evaluation, seconds)
         useless = evaluation.verdict.outcome == "useless"
         bundle = store.publish(folder, job.name, may_go_live=not useless)
@@ -61,7 +62,7 @@ def run(
         features=bundle.manifest.model_schema.features,
         metrics=evaluation.metrics,
         verdict=evaluation.verdict.sentence,
-        cautions=_cautions(job, scored.fit.hurried or served.fit.hurried, evaluation),
+        cautions=cautions,
         refitted=served is not scored,
         bounds=bundle.manifest.bounds,
         useless=useless,
@@ -131,6 +132,7 @@ def _report(
     served: Fitted,
     predict: Predict,
     evaluation: Evaluation,
+    cautions: tuple[str, ...],
     seconds: float,
 ) -> None:
     """Its scores and charts are of the model that was `fitted` without the test rows."""
@@ -151,7 +153,7 @@ def _report(
         kept_epoch=int(fitted.fit.kept_epochs[0]) if len(fitted.folds) == 1 else None,
         layers=served.layers,
         members=fitted.members,
-        cautions=_cautions(job, fitted.fit.hurried or served.fit.hurried, evaluation),
+        cautions=cautions,
         coverage=evaluation.aim,
         facts=facts | served.facts,
         refitted=served is not fitted,
