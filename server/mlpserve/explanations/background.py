@@ -37,6 +37,5 @@ def _bin_values(feature: Feature, histogram: Histogram) -> Matrix:
     first = edges[0] - min(widths[0] / 2, edges[0] - low if low < edges[0] else 0.5)
     last = edges[-1] + min(widths[-1] / 2, high - edges[-1] if high > edges[-1] else np.inf)
     last = last if np.isfinite(last) else edges[-1] + 0.5
-    values = np.array([first, *(edges[1:] + edges[:-1]) / 2, last, np.nan])
-    clipped: Matrix = np.clip(values, *feature.limits)
-    return clipped
+    values = [first, *(edges[1:] + edges[:-1]) / 2, last]
+    return np.array([*map(feature.nearest_valid, values), np.nan])

@@ -103,7 +103,7 @@ class Validator:
         self._assuming = [i for i, feature in enumerate(features) if feature.may_assume]
         kept = self.text_names if keep_sent is True else keep_sent or ()
         self._kept = [i for i, feature in enumerate(features) if feature.name in kept]
-        self._markers = any(feature.all_markers for feature in features)
+        self._only_limited = all(feature.only_limited for feature in features)
         self._takes_null = np.array([feature.takes_null for feature in features])
         self._lowest, self._highest = np.array([f.limits for f in features]).T.copy()
         self._tightest = self._lowest.max(), self._highest.min()
@@ -167,7 +167,7 @@ class Validator:
         if values.ndim != 2 or values.shape[1] != width:
             raise InvalidInput(f"the shape is {list(values.shape)}, not [rows, {width}]")
         self.check_count(len(values))
-        if self._markers or not (self.numeric and values.dtype.kind in "fiu"):
+        if not (self._only_limited and values.dtype.kind in "fiu"):
             return self.columns(dict(zip(self.schema.names, values.T, strict=True)))
         narrow = values.dtype == np.float32 and self._is_graph_input
         encoded = np.ascontiguousarray(values, dtype=np.float32 if narrow else np.float64)
@@ -262,7 +262,7 @@ class Validator:
 
     def _screen(self, values: Sequence[Any]) -> bytes | None:
         """An all-numeric model's values, row after row, if NumPy finds nothing amiss."""
-        if len(values) < _SCREENED_VALUES or self._markers:
+        if len(values) < _SCREENED_VALUES or not self._only_limited:
             return None
         try:
             data = struct.Struct(f"{len(values)}d").pack(*values)

@@ -16,7 +16,7 @@ def typical_row(manifest: Manifest) -> Example:
         if feature.takes_null and feature.usually_missing(histogram.counts):
             row[feature.name] = None
         elif (median := profile.medians.get(feature.name)) is not None:
-            value = min(max(median, feature.limits[0]), feature.limits[1])
+            value = feature.nearest_valid(median)
             whole = feature.name in profile.whole and value.is_integer() and abs(value) < 2**53
             row[feature.name] = int(value) if whole else value
         else:
@@ -26,8 +26,9 @@ def typical_row(manifest: Manifest) -> Example:
 
 def form_hints(manifest: Manifest) -> dict[str, object]:
     profile = manifest.profile
+    declared = [f.name for f in manifest.model_schema.features if getattr(f, "whole", False)]
     return {
         "typical": typical_row(manifest),
-        "whole": profile.whole if profile else (),
+        "whole": profile.whole if profile else declared,
         "importance": profile.importance if profile else {},
     }

@@ -12,12 +12,15 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.encoded import Matrix
 from mlpserve.features.kinds import Category, Feature, Number
 from mlpserve.features.schema import Schema
+from mlpserve.features.validator import Validator
 from mlpserve.tables import Table
 from mlpserve_training.importing.graphs.categories import Levels
 from mlpserve_training.importing.graphs.inputs import INTEGERS, Input, is_one_matrix, spans
 from mlpserve_training.importing.source import listed
 
 MAX_FEATURES = 10_000
+
+_EXACT = 2**53 - 1  # Rows are held as float64, in which a larger integer may have been rounded.
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,11 @@ def from_model(
                     Category(name=names[at], levels=found.names, nullable=found.nullable)
                 )
             elif one.kind == TensorProto.BOOL:
-                features.append(Number(name=names[at], flag=True, minimum=0, maximum=1))
+                features.append(Number(name=names[at], flag=True, whole=True, minimum=0, maximum=1))
             elif one.kind in INTEGERS:
-                most = min(np.iinfo(one.dtype).max, 2**53)
-                features.append(Number(name=names[at], minimum=-most, maximum=most))
+                held = np.iinfo(one.dtype)
+                least, most = max(held.min, -_EXACT), min(held.max, _EXACT)
+                features.append(Number(name=names[at], whole=True, minimum=least, maximum=most))
             else:
                 features.append(Number(name=names[at], nullable=at in imputed))
     return features
@@ -100,6 +104,7 @@ def from_table(table: Table, features: Sequence[Feature], target: str | None) ->
     for feature, name in zip(features, names, strict=True):
         if read := numbers.get(name):
             column = read.array
+            _refuse_invalid(table, name, feature, column)
             nullable = feature.nullable and bool(np.isnan(column).any())
             seen = {"seen": (np.nanmin(column), np.nanmax(column)), "nullable": nullable}
             markers = {"markers": read.markers if nullable else ()}
@@ -111,6 +116,13 @@ def from_table(table: Table, features: Sequence[Feature], target: str | None) ->
     unused = tuple(name for name in table.names if name not in (*names, target))
     schema = Schema(features=tuple(found), target=target, unused=unused)
     return Columns(schema, np.column_stack(columns), numbers[target].array if target else None)
+
+
+def _refuse_invalid(table: Table, name: str, feature: Feature, column: Matrix) -> None:
+    """A number that the served model would refuse must not shape its ranges or its scores."""
+    alone = Schema(features=(feature.model_copy(update={"nullable": True}),))
+    if fault := next(Validator(alone).sift({feature.name: column})[1], None):
+        raise InvalidInput(f"{table.where(fault.row or 0, name)}: {fault.message}")
 
 
 def _encoded(table: Table, name: str, category: Feature) -> Matrix:

@@ -56,7 +56,10 @@ class BaseFeature(Frozen):
         """The row form: one value to its number, or NaN for a marker. Raises ValueError."""
 
     def encode_array(self, values: NDArray[Any]) -> NDArray[Any] | None:
-        """The column form, or None if an array of this type must go value by value."""
+        """The column form, or None if an array of this type must go value by value.
+
+        A value that `cell_schema` would refuse must come out beyond the `limits`.
+        """
         return None
 
     @abstractmethod
@@ -107,6 +110,11 @@ class BaseFeature(Frozen):
     def limits(self) -> tuple[float, float]:
         """The encoded values beyond which a row is refused."""
         return -FLOAT32_MAX, FLOAT32_MAX
+
+    @property
+    def only_limited(self) -> bool:
+        """Whether every number within its `limits` is valid, and is encoded as itself."""
+        return False
 
     @property
     def usual(self) -> tuple[float, float]:
@@ -169,6 +177,10 @@ class BaseFeature(Frozen):
     def typical(self, edges: Sequence[float], counts: Sequence[int]) -> float | str:
         """A made-up value from the middle of training's histogram."""
         return self.example(0.5)
+
+    def nearest_valid(self, value: float) -> float:
+        """A made-up encoded value, moved to the nearest that a caller could send."""
+        return min(max(value, self.limits[0]), self.limits[1])
 
     def usually_missing(self, counts: Sequence[int]) -> bool:
         """Whether null is more typical than any value, by training's histogram."""

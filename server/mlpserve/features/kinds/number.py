@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic_core import ErrorDetails, core_schema
+from pydantic_core import ErrorDetails, PydanticCustomError, core_schema
 
 from mlpserve.errors import quote
 from mlpserve.features.encoded import FLOAT32_MAX, Column
@@ -28,6 +28,7 @@ class Number(BaseFeature):
     # Declared limits, beyond which a value is refused.
     minimum: float | None = None
     maximum: float | None = None
+    whole: bool = False  # a fraction is refused, since the graph would drop it
     markers: tuple[float, ...] = ()  # that stood for missing in training, such as -200
     flag: bool = False  # training held only 0 and 1, so callers may send true and false
     # Set if training's cells were text, such as "1.234,5 kg". Callers may then send such text.
@@ -39,6 +40,10 @@ class Number(BaseFeature):
     @property
     def all_markers(self) -> tuple[float | str, ...]:
         return self.markers + self.marker_words
+
+    @property
+    def only_limited(self) -> bool:
+        return not (self.all_markers or self.whole)
 
     def encode(self, value: object) -> float:
         if isinstance(value, bool) or not isinstance(value, int | float):
@@ -52,7 +57,11 @@ class Number(BaseFeature):
     def encode_array(self, values: NDArray[Any]) -> NDArray[Any] | None:
         if values.dtype.kind not in "fiu":
             return None
-        return np.where(np.isin(values, self._markers), np.nan, values) if self.markers else values
+        if self.markers:
+            values = np.where(np.isin(values, self._markers), np.nan, values)
+        if self.whole and values.dtype.kind == "f":
+            values = np.where(np.floor(values) < values, np.inf, values)
+        return values
 
     def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
         read = table.read_numbers(name, self.other_units)
@@ -64,12 +73,14 @@ class Number(BaseFeature):
         return read.array, read
 
     def cell_schema(self) -> core_schema.CoreSchema:
-        """Unless there are markers, a plain number passes with no call of Python."""
+        """If it is `only_limited`, a plain number passes with no call of Python."""
         low, high = self.limits
-        number = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=low, le=high)
-        cell: core_schema.CoreSchema = (
-            core_schema.nullable_schema(number) if self.takes_null else number
-        )
+        cell: core_schema.CoreSchema
+        cell = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=low, le=high)
+        if self.whole:  # pydantic's own `multiple_of` would let 2.9999999999 through
+            cell = core_schema.no_info_after_validator_function(_refuse_fraction, cell)
+        if self.takes_null:
+            cell = core_schema.nullable_schema(cell)
         if self.markers:
             cell = core_schema.no_info_before_validator_function(self._unmarked, cell)
         if not (self.flag or self.decimal):
@@ -120,6 +131,8 @@ class Number(BaseFeature):
         found = super().narrowings(new)
         if new.limits[0] > self.limits[0] or new.limits[1] < self.limits[1]:
             found.append("has narrower limits")
+        if new.whole and not self.whole:
+            found.append("takes only whole numbers")
         if self.unit and new.unit and numbers.unit_key(self.unit) != numbers.unit_key(new.unit):
             found.append(f"is in {new.unit}, not {self.unit}")
         elif self.decimal and new.decimal and self.decimal != new.decimal:
@@ -139,6 +152,8 @@ class Number(BaseFeature):
                 return f"{quote(value)} is above the limit {quote(high)}"
             case "greater_than_equal" | "less_than_equal":
                 return f"{quote(value)} is beyond the range of float32"
+            case "fraction":
+                return f"{quote(value)} is not a whole number, which this model's input must be"
             case _:
                 return NO_NULL if value is None else self._no_number(value)
 
@@ -161,18 +176,22 @@ class Number(BaseFeature):
     def describe(self) -> str:
         found = [f"seen {self._span} {self.unit or ''}".rstrip()] if self.seen else []
         limits = {"at least": self.minimum, "at most": self.maximum}
+        found += ["whole"] * self.whole
         found += [f"{side} {quote(limit)}" for side, limit in limits.items() if limit is not None]
         return "; ".join(found) or "any"
 
     def json_schema(self) -> dict[str, Any]:
         limits = {"minimum": self.minimum, "maximum": self.maximum}
-        types = ["number", *["string"] * bool(self.decimal or self.flag), *["boolean"] * self.flag]
+        types = ["integer" if self.whole else "number"]
+        types += ["string"] * bool(self.decimal or self.flag) + ["boolean"] * self.flag
         field = {"type": types} | {key: at for key, at in limits.items() if at is not None}
         return field | {"description": f"Trained on {self._span}."} if self.seen else field
 
     def example(self, share: float) -> float:
         if self.seen:
             low, high = self.seen
+        elif self.whole:  # its limits are those of its type, which real values seldom come near
+            low, high = map(self.nearest_valid, (0, 9))
         else:
             ceiling = 1.0 if self.maximum is None else self.maximum
             low = ceiling - 1 if self.minimum is None else self.minimum
@@ -181,7 +200,7 @@ class Number(BaseFeature):
         if high > low:  # four digits of the range are enough, and read better
             digits = 0 if self.flag else 3 - int(f"{high - low:e}".partition("e")[2])
             value = round(value, digits)
-        return self._within_limits(value)
+        return self.nearest_valid(value)
 
     def typical(self, edges: Sequence[float], counts: Sequence[int]) -> float:
         """The roundest number in the median's bin, so that a column of whole numbers gets one."""
@@ -192,16 +211,22 @@ class Number(BaseFeature):
         low, high = (self.seen[0], *edges, self.seen[1])[at : at + 2]
         coarsest = -math.floor(math.log10(high - low)) - 1 if high > low else 0
         rounded = (round((low + high) / 2, digits) for digits in range(coarsest, coarsest + 3))
-        return self._within_limits(next((v + 0.0 for v in rounded if low <= v <= high), low))
+        return self.nearest_valid(next((v + 0.0 for v in rounded if low <= v <= high), low))
 
     def edge_values(self) -> list[float]:
         if not self.seen:
             return []
         low, high = self.seen
-        return [*map(self._within_limits, (low, high, 2 * low - high, 2 * high - low))]
+        return [*map(self.nearest_valid, (low, high, 2 * low - high, 2 * high - low))]
 
-    def _within_limits(self, value: float) -> float:
-        return min(max(value, self.limits[0]), self.limits[1])
+    def nearest_valid(self, value: float) -> float:
+        return super().nearest_valid(round(value, 0) if self.whole else value)
+
+
+def _refuse_fraction(value: float) -> float:
+    if value % 1:
+        raise PydanticCustomError("fraction", "not a whole number")
+    return value
 
 
 def in_any_width(markers: Sequence[float]) -> tuple[float, ...]:
