@@ -53,7 +53,10 @@ def push(folder):
 versions = [*ThreadPoolExecutor(8).map(push, {[*map(str, folders)]})]
 print(sorted(map(int, versions)))
 print([int(mlpserve.load(f"m:{{v}}", bucket.url).predict([[0, 1, 0]])[0]) - 2 for v in versions])"""
-    versions, biases = map(json.loads, s3.python(url, code).splitlines())
+    # SeaweedFS admits one writer of a key at a time, and the others all sleep 1.5 times longer
+    # each round. The last of eight can wait more than the library's default of 30 s.
+    printed = s3.python(url, code, env={"AWS_TIMEOUT": "120s"})
+    versions, biases = map(json.loads, printed.splitlines())
     assert (versions, biases) == ([*range(1, 9)], [*range(8)])
     assert [*states(s3, url).values()].count("live") == 1
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support import bundles
 from tests.support.s3_server import KEY, SECRET
 from tests.support.servers import Server, eventually
-from tests.support.traffic import Traffic
+from tests.support.traffic import TrafficProcess
 
 REFUSING = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 
@@ -37,7 +37,9 @@ def test_two_servers_follow_a_rollout_and_an_outage_under_load(s3, local, tmp_pa
     models("push", "m:1", url, store=local)
     with s3.entered(), ExitStack() as stack:
         servers = [stack.enter_context(serve(name)) for name in "ab"]
-        with Traffic(servers[0], "m", 1) as first, Traffic(servers[1], "m", 1) as second:
+        first, second = (TrafficProcess(server, "m", 1) for server in servers)
+        with first, second:
+            eventually(lambda: first.outcomes["1"] and second.outcomes["1"])
             models("push", "m:2", url, store=local)
             for server in servers:
                 eventually(lambda: server.get("/v1/models/m/versions/2").status == 200)  # noqa: B023

@@ -116,10 +116,10 @@ class S3Server:
     def cli(self, *arguments, **options):
         return self.run("-m", "mlpserve", *arguments, **options)
 
-    def python(self, url, code):
+    def python(self, url, code, env=None):
         """Run `code` with `bucket` open at `url`, and return what it prints."""
         opening = "from pathlib import Path; from mlpserve.buckets.bucket import Bucket"
-        done = self.run("-c", f"{opening}; bucket = Bucket({url!r})\n{code}")
+        done = self.run("-c", f"{opening}; bucket = Bucket({url!r})\n{code}", env=env)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -137,7 +137,7 @@ class S3Server:
         return folder
 
     def entered(self):
-        """Lets the test itself start servers beside this one, and call them."""
+        """Lets the test itself start servers beside this one, and call them over REST."""
         return namespaces.entered(self._process.pid)
 
     @contextmanager

@@ -2,13 +2,17 @@
 
 import itertools
 import json
+import subprocess
+import sys
 import threading
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import grpc
 
 from tests.support.dialects import answer_of, channel_to, infer_request, unary
+from tests.support.docs import ROOT
 from tests.support.wire import Wire, post
 
 _LONGEST_SECONDS = 120
@@ -77,3 +81,42 @@ class Traffic:
                 sent, rows = time.monotonic(), [{"speed": speed, "density": 1, "angle": 0}]
                 answer = answer_of(infer(infer_request(self._model, rows), 20))
                 self._check(sent, speed, answer.version, answer.outputs["prediction"])
+
+
+class TrafficProcess:
+    """`Traffic` from a process of its own, for a server in another network namespace.
+
+    grpcio connects from its own threads, which stay in the namespace where they were started.
+    """
+
+    def __init__(self, server, model, clients=2):
+        arguments = map(str, (server.http_port, server.grpc, model, clients))
+        self._command = [sys.executable, "-m", "tests.support.traffic", *arguments]
+        self._last = None
+
+    def __enter__(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = subprocess.Popen(self._command, cwd=ROOT, text=True, **pipes)
+        return self
+
+    def __exit__(self, *_):
+        self._last = self._process.communicate()[0]
+
+    @property
+    def outcomes(self):
+        if self._last is None:
+            print(file=self._process.stdin, flush=True)
+        return Counter(json.loads(self._last or self._process.stdout.readline()))
+
+
+def _report_on_request(http_port, grpc_address, model, clients):
+    """Print the outcomes for each line of standard input, and once more when it ends."""
+    server = SimpleNamespace(http_port=int(http_port), grpc=grpc_address)
+    with Traffic(server, model, int(clients)) as traffic:
+        for _ in sys.stdin:
+            print(json.dumps(traffic.outcomes), flush=True)
+    print(json.dumps(traffic.outcomes))
+
+
+if __name__ == "__main__":
+    _report_on_request(*sys.argv[1:])
