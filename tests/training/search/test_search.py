@@ -104,7 +104,10 @@ def test_the_command_ranks_and_publishes_the_winner(folder, result):
         table[0, "validation_rmse"], 1e-3
     )
     assert "Published houses:1, which is live." in result["screen"]
-    assert "activation" in (folder / found["page"]).read_text()
+    page = (folder / found["page"]).read_text()
+    assert "activation" in page
+    assert '<pre id="next">mlpserve serve</pre>' in page
+    assert result["screen"].endswith("To serve it: mlpserve serve\n")
 
 
 def test_the_test_rows_play_no_part(houses, folder):

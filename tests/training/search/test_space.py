@@ -13,7 +13,7 @@ from mlpserve_training.recipe.toml_file import read_keys
 from mlpserve_training.search.groups import divide
 from mlpserve_training.search.heat_maps import heat_maps
 from mlpserve_training.search.outcome import Journal, Outcome
-from mlpserve_training.search.pages import write_results
+from mlpserve_training.search.pages import write_leaderboard, write_page
 from mlpserve_training.search.plan import plan_search
 from mlpserve_training.search.ranking import rank, within_noise
 from mlpserve_training.search.space import Candidate
@@ -151,14 +151,14 @@ def test_the_leaderboard_its_files_and_the_smallest_within_noise(tmp_path):
 
     journal = Journal(tmp_path, search)
     journal.create()
-    table, page = write_results(journal, "model", board, "To serve it:", "mlpserve serve")
-    written = pl.read_csv(table)
+    page = write_page(journal, "model", board, ["To serve it:"], "mlpserve serve")
+    written = pl.read_csv(write_leaderboard(journal, board))
     assert written["validation_mae"][0] == pytest.approx(np.abs(noise).mean())
     assert written["diverged"].to_list() == [False, False, False, True]
     assert "Left out: 2 that diverged or were far worse" in page.read_text()
     assert '<pre id="next">mlpserve serve</pre>' in page.read_text()
     far = ranked(search, [noise * 2.5, noise * 1.01, noise * 1.02, noise])
-    assert "Left out: 1 that" in write_results(journal, "model", far, "", "")[1].read_text()
+    assert "Left out: 1 that" in write_page(journal, "model", far, [], "").read_text()
     with pytest.raises(TrainingFailed, match="no candidate's loss stayed a finite number"):
         ranked(search, np.full((4, 400), np.inf))
 

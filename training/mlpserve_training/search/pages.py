@@ -40,16 +40,20 @@ def record(board: Leaderboard, rank: int) -> dict[str, Any]:
     }
 
 
-def write_results(
-    journal: Journal, name: str, board: Leaderboard, purpose: str, command: str
-) -> tuple[Path, Path]:
-    """Write the CSV file and the page, which ends with `command`. Return their paths."""
+def write_leaderboard(journal: Journal, board: Leaderboard) -> Path:
     records = [record(board, rank) for rank in range(1, len(board.entries) + 1)]
     table = io.StringIO()
     writer = csv.DictWriter(table, records[0], lineterminator="\n")
     writer.writeheader()
     for row in records:
         writer.writerow(row | {k: " ".join(map(str, row[k])) for k in ("widths", "activations")})
+    return journal.save("leaderboard.csv", table.getvalue())
+
+
+def write_page(
+    journal: Journal, name: str, board: Leaderboard, purpose: Sequence[str], command: str
+) -> Path:
+    """The page ends with the lines of `purpose`, and then `command`."""
     page = render_page(
         "mlpserve_training.search",
         "search.html.jinja",
@@ -62,7 +66,7 @@ def write_results(
         purpose=purpose,
         command=command,
     )
-    return journal.save("leaderboard.csv", table.getvalue()), journal.save("search.html", page)
+    return journal.save("search.html", page)
 
 
 def _error_against_size(board: Leaderboard) -> Chart:

@@ -3,21 +3,19 @@
 import shlex
 import sys
 import time
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from mlpserve.base import extras
 from mlpserve.base.formatting import figure
-from mlpserve.bundles.store import Store
 from mlpserve.cli.display.terminal import print_json, print_table, say
 from mlpserve.cli.options.arguments import DEFAULT_MODELS, JsonOption, ModelsOption, PromoteOption
 from mlpserve.cli.options.preparing import RecipeOption, TableArgument, prepares_table
 from mlpserve.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from mlpserve_training.result import Trained
+    from mlpserve.cli.display.bundle_text import NextStep
     from mlpserve_training.search.ranking import Leaderboard
     from mlpserve_training.search.running import Run
 
@@ -63,20 +61,23 @@ def command(
     with screen.aside(json):
         screen.print_plan(search.job)
         board = _finish(run, ray)
-        from mlpserve_training.search.pages import record, write_results
+        from mlpserve_training.search.pages import record, write_leaderboard, write_page
 
-        write = partial(write_results, run.journal, search.job.name, board)
-        leaderboard, page = write(*_publishing_step(sys.argv[1:]))
+        leaderboard = write_leaderboard(run.journal, board)
         _print_leaders(board)
         say(f"Leaderboard: {leaderboard}")
-        say(f"Heat maps and error against size: {page}")
-        if publish != "none":
-            winner = (board.best if publish == "best" else board.smallest).candidate
-            say("")
-            say(f"Training {winner}, alone, to publish it.")
-            trained = screen.fit(search.job_for(winner), store, promote)
-            screen.print_next_step(trained, store, promote)
-            write(*_serving_step(trained, store))
+        step = _publishing_step(sys.argv[1:])
+        try:
+            if publish != "none":
+                winner = (board.best if publish == "best" else board.smallest).candidate
+                say("")
+                say(f"Training {winner}, alone, to publish it.")
+                trained = screen.fit(search.job_for(winner), store, promote)
+                step = screen.next_step(trained, store, promote)
+        finally:  # The search's page is worth having even if the winner was not published.
+            page = write_page(run.journal, search.job.name, board, step.purpose, step.command)
+            say(f"Heat maps and error against size: {page}")
+        say(*step.lines())
     if json:
         found = {
             "candidates": len(board.entries),
@@ -90,28 +91,17 @@ def command(
         print_json((screen.record(trained) if trained else {}) | {"search": found})
 
 
-def _publishing_step(arguments: list[str]) -> tuple[str, str]:
+def _publishing_step(arguments: list[str]) -> "NextStep":
     """The same search again, which resumes at its end."""
+    from mlpserve.cli.display.bundle_text import NextStep
+
     kept = [
         word
         for before, word in zip(["", *arguments], arguments, strict=False)
         if before != "--publish" and word.partition("=")[0] != "--publish"
     ]
-    purpose = "To publish the best candidate, run the search again. It reuses these results."
-    return purpose, shlex.join(["mlpserve", *kept, "--publish", "best"])
-
-
-def _serving_step(trained: "Trained", store: Store) -> tuple[str, str]:
-    from mlpserve.cli.display.bundle_text import models_option
-
-    published, models = f"Published {trained.name}:{trained.version}", models_option(store)
-    if trained.live:
-        return f"{published}, which is live. To serve it:", f"mlpserve serve{models}"
-    promote = f"mlpserve models promote {trained.name} {trained.version}{models}"
-    if trained.breaks:
-        purpose = f"{published}, which would break the live version's callers. To make it live:"
-        return purpose, f"{promote} --force"
-    return f"{published}, which is not live. Read its report, and then to make it live:", promote
+    purpose = "To publish the best candidate, run the search again, which reuses these results:"
+    return NextStep((purpose,), shlex.join(["mlpserve", *kept, "--publish", "best"]))
 
 
 def _finish(run: "Run", ray: str | None) -> "Leaderboard":

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlpserve.base.formatting import figure
 from mlpserve.bundles import inventory, rollout
@@ -23,21 +23,38 @@ _SCORES = {key: LABELS[key] for key in ("rmse", "mae", "r2")}
 _SHOWN_OBSTACLES = 3
 
 
+class NextStep(NamedTuple):
+    """A command to run next, and the lines that lead up to it."""
+
+    purpose: tuple[str, ...]
+    command: str
+
+    def lines(self) -> list[str]:
+        return [*self.purpose[:-1], f"{self.purpose[-1]} {self.command}"]
+
+
 def models_option(store: Store) -> str:
     return "" if store.root == DEFAULT_MODELS.root else f" --models {shlex.quote(str(store))}"
 
 
 def promotion(store: Store, name: str, version: int | str, obstacles: Sequence[str]) -> list[str]:
     """The lines that say how to make a version live."""
+    return promotion_step(store, name, version, obstacles).lines()
+
+
+def promotion_step(
+    store: Store, name: str, version: int | str, obstacles: Sequence[str]
+) -> NextStep:
     command = f"mlpserve models promote {name} {version}{models_option(store)}"
     if not obstacles:
-        return [f"To make {name}:{version} live: {command}"]
+        return NextStep((f"To make {name}:{version} live:",), command)
     more = "; ..." if len(obstacles) > _SHOWN_OBSTACLES else ""
-    return [
+    purpose = (
         f"{name}:{version} would break callers of the live version:",
         f"  {'; '.join(obstacles[:_SHOWN_OBSTACLES])}{more}",
-        f"To make it live all the same: {command} --force",
-    ]
+        "To make it live all the same:",
+    )
+    return NextStep(purpose, f"{command} --force")
 
 
 def print_scores(heading: str, scored: Mapping[str, Mapping[str, float | None]]) -> None:

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from mlpserve.bundles.bundle import REPORT
 from mlpserve.bundles.store import Store
 from mlpserve.cli.display import bundle_text
+from mlpserve.cli.display.bundle_text import NextStep
 from mlpserve.cli.display.terminal import print_table, progress_bar, say
 from mlpserve_training.data.dataset import Decision
 from mlpserve_training.job import TrainingJob
@@ -76,17 +77,20 @@ def fit(job: TrainingJob, store: Store, promote: bool) -> Trained:
     return trained
 
 
-def print_next_step(trained: Trained, store: Store, promote: bool = False) -> None:
+def next_step(trained: Trained, store: Store, promote: bool = False) -> NextStep:
     published = f"Published {trained.name}:{trained.version}"
     if trained.live:
         serve = f"mlpserve serve{bundle_text.models_option(store)}"
-        say(f"{published}, which is live. To serve it: {serve}")
-    elif trained.useless and not promote:
-        say(f"{published}, which is not live, since it is no better than the mean.")
-        say(*bundle_text.promotion(store, trained.name, trained.version, trained.breaks))
-    else:
-        say(f"{published}, {'but did not promote it' if promote else 'which is not live'}.")
-        say(*bundle_text.promotion(store, trained.name, trained.version, trained.breaks))
+        return NextStep((f"{published}, which is live. To serve it:",), serve)
+    state = "but did not promote it" if promote else "which is not live"
+    if trained.useless and not promote:
+        state += ", since it is no better than the mean"
+    step = bundle_text.promotion_step(store, trained.name, trained.version, trained.breaks)
+    return NextStep((f"{published}, {state}.", *step.purpose), step.command)
+
+
+def print_next_step(trained: Trained, store: Store, promote: bool = False) -> None:
+    say(*next_step(trained, store, promote).lines())
 
 
 def record(trained: Trained) -> dict[str, Any]:
