@@ -136,12 +136,7 @@ def _report(
     seconds: float,
 ) -> None:
     """Its scores and charts are of the model that was `fitted` without the test rows."""
-    facts = {
-        "Table": Path(job.recipe.data.table or "a frame").name,
-        "Trained": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
-        "Seed": str(job.recipe.seed),
-        "Fitting time": f"{seconds:.1f} s",
-    }
+    facts = {"Seed": str(job.recipe.seed), "Fitting time": f"{seconds:.1f} s"}
     findings = Findings(
         job.name,
         job.dataset,
@@ -150,7 +145,7 @@ def _report(
         evaluation.baselines,
         curves=fitted.curves,
         loss=fitted.loss,
-        kept_epoch=int(fitted.fit.kept_epochs[0]) if len(fitted.folds) == 1 else None,
+        kept_epochs=fitted.fit.kept_epochs.tolist(),
         layers=served.layers,
         members=fitted.members,
         cautions=cautions,
@@ -158,6 +153,8 @@ def _report(
         facts=facts | served.facts,
         refitted=served is not fitted,
         verdict=evaluation.verdict,
+        table=job.recipe.data.table,
+        serving=job.recipe.serving.model_copy(update={"bounds": served.bounds}),
     )
     write_report(folder / REPORT, findings)
 

@@ -8,6 +8,7 @@ from typing import Any
 from mlpserve.base.formatting import counted
 from mlpserve.bundles.bundle import REPORT
 from mlpserve.bundles.manifest import Bound
+from mlpserve.bundles.report_version import with_version
 from mlpserve.features.kinds import Feature
 from mlpserve.scoring.scores import in_brief
 
@@ -51,7 +52,7 @@ class Trained:
     def _repr_html_(self) -> str | None:
         """For notebooks. The report is in a frame, so that its styles stay out of the page."""
         try:
-            report = (self.path / REPORT).read_text("utf-8")
+            report = with_version((self.path / REPORT).read_bytes(), self.version).decode()
         except OSError:
             return None  # The notebook shows the plain text instead.
         return (

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from mlpserve.bundles.bundle import REPORT
+from mlpserve.bundles.report_version import with_version
 from mlpserve.errors import InvalidBundle, InvalidInput, MlpserveError, ModelNotFound, Unavailable
 from mlpserve.protocol.http import error_reply
 from mlpserve.rest import feedback as feedback_routes
@@ -198,7 +199,7 @@ def _models(router: APIRouter, service: Service) -> None:
 
 
 def _report(served: Served) -> bytes:
-    return served.bundle.read(REPORT)
+    return with_version(served.bundle.read(REPORT), served.version)
 
 
 def _pages(router: APIRouter, service: Service) -> None:

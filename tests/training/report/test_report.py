@@ -9,6 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from mlpserve.bundles.report_version import with_version
 from mlpserve.charts.axis import Axis
 from mlpserve.features.kinds import Number
 from mlpserve.scoring.scores import scores
@@ -16,6 +17,7 @@ from mlpserve_training.evaluation import measures
 from mlpserve_training.evaluation.baselines import Baseline
 from mlpserve_training.networks.summary import LayerSummary
 from mlpserve_training.recipe.data_section import DataRecipe
+from mlpserve_training.recipe.sections import Serving
 from mlpserve_training.report import Findings, write_report
 from tests.support.browser import chromium, visit  # noqa: F401
 from tests.training.datasets import dataset_of
@@ -42,7 +44,7 @@ def findings_of(rows=400, width=3, *, reach=None, features=None, **options):
         {name: scores(part.target, predict(part.features)[0]) for name, part in parts.items()},
         [mean] if len(dataset.test) else [],
         curves={"train": [9, 3, 1, 0.3], "validation": [9, 4, 2, 2.5]},
-        kept_epoch=3,
+        kept_epochs=[3],
         layers=[
             LayerSummary("dense", 64, 256, "relu"),
             LayerSummary("dropout", 64, 0),
@@ -78,6 +80,46 @@ def test_holds_the_verdict_scores_charts_and_layers(render):
         assert title in text
     assert "Fitted curve" not in text
     assert "Intervals" not in text
+
+
+def test_the_header_names_the_table_the_date_and_the_version_that_it_is_shown_as(render):
+    html = render(replace(findings_of(), table="/data/sales.csv"))
+    assert "The version is the name of the folder" in words(html)
+    shown = words(with_version(html.encode(), "12").decode())
+    assert re.match(r"model Version 12\. Trained on sales\.csv at 20\d\d-\d\d-\d\d", shown)
+
+
+def test_each_baselines_bar_has_its_label(render):
+    findings = findings_of()
+    labels = re.findall(r'<td class="bar">RMSE ([\d.]+)<div', render(findings))
+    expected = [findings.scores["test"]["rmse"], findings.baselines[0].rmse]
+    assert [*map(float, labels)] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("kept", "label"), [([3, 3], "epoch 3"), ([4, 2, 4], "epochs 2, 4")])
+def test_every_kept_epoch_is_marked(render, kept, label):
+    html = render(replace(findings_of(), kept_epochs=kept))
+    assert f"weights kept: {label} " in words(html)
+    assert html.partition("<h3>Learning curves")[2].count('<path class="line guide"') == len(
+        {*kept}
+    )
+
+
+def test_a_recipes_rules_bounds_and_limits_are_in_words(render):
+    first = [{"column": "x0", "above": 24.4125, "at_most": 30}, {"column": "x1", "missing": True}]
+    second = [{"column": "site", "among": ["<b>", True]}]
+    serving = Serving(
+        rules=[{"when": first, "predict": 0}, {"when": second, "predict": 2.5}],
+        bounds={"minimum": 0},
+        limits={"x0": {"minimum": 0, "maximum": 50}},
+    )
+    assert (
+        "If x0 is above 24.4125 and is at most 30 and x1 is missing, the answer is 0. "
+        'Otherwise, if site is one of ("<b>", true), the answer is 2.5. '
+        "The network's answer is clipped to at least 0. "
+        "A request is refused unless x0 is at least 0 and at most 50."
+    ) in words(render(replace(findings_of(), serving=serving)))
+    assert "Rules" not in words(render(findings_of()))
 
 
 def test_one_feature_gets_the_fitted_curve(render):

@@ -127,7 +127,12 @@ def train_ensemble(
         keras.Model(graph_input, outputs, name="ensemble"),
         [(fitted, own) for (fitted, _), own in zip(folds, held_rows, strict=True)],
         np.split(np.asarray(guesses)[:, 0], np.cumsum([*map(len, held_rows)])[:-1]),
-        replace(result, train_loss=result.train_loss[:, used], held_loss=result.held_loss[:, used]),
+        replace(
+            result,
+            train_loss=result.train_loss[:, used],
+            held_loss=result.held_loss[:, used],
+            kept_epochs=result.kept_epochs[used],
+        ),
         f"MSE of {rows.scale.name}",
         members.describe(int(np.count_nonzero(shares))),
         facts,

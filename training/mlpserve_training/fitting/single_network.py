@@ -102,7 +102,8 @@ def train_network(
     outputs = named(answers(features, scaled, trial.scale, dataset.schema, recipe.serving))
     loss = {"mse": "MSE", "mae": "MAE", "huber": "Huber loss"}[recipe.fitting.loss]
     model = keras.Model(features, outputs, name="network")
-    return Fitted(model, [trial.fold], None, result, f"{loss} of {trial.scale.name}", layers)
+    measured, bounds = f"{loss} of {trial.scale.name}", recipe.serving.bounds
+    return Fitted(model, [trial.fold], None, result, measured, layers, bounds=bounds)
 
 
 def _loss(fitting: Fitting, scale: TargetScale) -> Loss:

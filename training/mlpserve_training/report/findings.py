@@ -9,6 +9,7 @@ from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation.baselines import Baseline
 from mlpserve_training.evaluation.verdict import Verdict
 from mlpserve_training.networks.summary import LayerSummary
+from mlpserve_training.recipe.sections import Serving
 
 # The test rows come from a kind of split, from the recipe's list, or from a separate table.
 TestOrigin = Literal["random", "ordered", "grouped", "listed", "table"]
@@ -27,7 +28,7 @@ class Findings:
     # The loss after each epoch, under "train" and "validation".
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
     loss: str = "loss"  # What the curves measure, such as "MSE of the scaled target".
-    kept_epoch: int | None = None  # The epoch whose weights were kept, counting from 1.
+    kept_epochs: Sequence[int] = ()  # For each network, the epoch that it kept, counting from 1.
     layers: Sequence[LayerSummary] = ()  # Every layer after the input, in order.
     members: int = 1  # The number of networks in the ensemble.
     cautions: Sequence[str] = ()  # The dataset's own cautions are shown as well.
@@ -35,3 +36,5 @@ class Findings:
     facts: Mapping[str, str] = field(default_factory=dict)  # For example, {"Seed": "0"}.
     verdict: Verdict | None = None  # by default, from the scores alone
     refitted: bool = False  # the published model was then fitted again, on every row
+    table: str | None = None  # The path of the training table, or None for a frame.
+    serving: Serving = field(default_factory=Serving)  # With the bounds that training inferred.

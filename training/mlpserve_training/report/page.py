@@ -1,16 +1,18 @@
 """Putting the training report together."""
 
+import time
 from pathlib import Path
 
 import numpy as np
 
+from mlpserve.bundles.report_version import VERSION_PLACEHOLDER
 from mlpserve.charts.page import render_page
 from mlpserve.scoring.scores import LABELS
 from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.evaluation import measures
 from mlpserve_training.evaluation.measures import Answers
 from mlpserve_training.evaluation.verdict import verdict
-from mlpserve_training.report import errors, intervals, plots
+from mlpserve_training.report import errors, intervals, plots, rules
 from mlpserve_training.report.findings import Findings, TestOrigin
 
 _RANKED_FEATURES = 20
@@ -45,6 +47,10 @@ def write_report(path: Path, findings: Findings) -> None:
         findings=findings,
         dataset=dataset,
         target=target,
+        version_placeholder=VERSION_PLACEHOLDER,
+        table=Path(findings.table).name if findings.table else "a frame",
+        trained=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
+        rules=rules.sentences(findings.serving),
         held_out=held_out,
         part=answers.part,
         split=_ORIGINS[origin],

@@ -1,5 +1,7 @@
 """The report's charts, one function each."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mlpserve.base.formatting import figure
@@ -117,9 +119,8 @@ def learning_curves(findings: Findings) -> Chart | None:
     losses = losses[np.isfinite(losses)]
     log = bool(len(losses) and 0 < losses.min() < losses.max() / _LOG_SPAN)
     y_axis = Axis.over(findings.loss + (", log scale" if log else ""), losses, log=log)
-    if findings.kept_epoch and len(losses):
-        at, height = np.full(2, float(findings.kept_epoch)), np.array([losses.min(), losses.max()])
-        series.append(Series("line", "guide", at, height, f"weights kept: epoch {at[0]:,.0f}"))
+    if len(losses):
+        series += _kept_marks(findings.kept_epochs, np.array([losses.min(), losses.max()]))
     x_axis = Axis.over("epoch", *(line.x for line in series), whole=True)
     caption = (
         "A validation loss that rises while the training loss falls means overfitting."
@@ -129,3 +130,13 @@ def learning_curves(findings: Findings) -> Chart | None:
     if findings.members > 1:
         caption = f"The mean of the {findings.members} networks. {caption}"
     return Chart("Learning curves", caption, x_axis, y_axis, series)
+
+
+def _kept_marks(kept_epochs: Sequence[int], height: Matrix) -> list[Series]:
+    """An upright line at each epoch that some network kept, with one entry in the legend."""
+    epochs = sorted(set(kept_epochs))
+    label = f"weights kept: epoch{'s' * (len(epochs) > 1)} {', '.join(map(str, epochs))}"
+    return [
+        Series("line", "guide", np.full(2, float(epoch)), height, "" if index else label)
+        for index, epoch in enumerate(epochs)
+    ]
