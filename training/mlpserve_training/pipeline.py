@@ -1,10 +1,11 @@
 """Training from start to finish: prepare, fit, evaluate, package, publish.
 
-`job.plan` prepares, since that needs no TensorFlow and so fails quickly. The rest is here.
+The first step is `job.plan`, which needs no TensorFlow, so that a bad table fails quickly.
 """
 
 import math
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from mlpserve.features.encoded import Matrix
 from mlpserve.prediction import OUTPUTS
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.data.split import pieces
 from mlpserve_training.evaluation.baselines import sample
 from mlpserve_training.evaluation.measures import Predict
 from mlpserve_training.evaluation.scoring import Evaluation, evaluate
@@ -33,7 +35,7 @@ from mlpserve_training.report import Findings, write_report
 from mlpserve_training.report.intervals import shortfall
 from mlpserve_training.result import Trained
 
-_HURRIED = "The time limit cut training short, so another run may differ."
+_CUT_SHORT = "The time limit cut training short, so another run may differ."
 _BOUND_ROWS = 200_000
 _PIECE_ROWS = 4096
 
@@ -43,13 +45,12 @@ def run(
 ) -> Trained:
     """Train and publish. If anything fails or is interrupted, nothing is published."""
     with store.stage(job.name) as folder:
-        deadline = time.monotonic() + (job.recipe.time_limit or math.inf)
-        scored, served, seconds = _fit_and_refit(job, deadline, progress)
+        scored, served, seconds = _fit_and_refit(job, progress)
         predict = _export(folder, job.dataset.whole or job.dataset, served)
-        judged = predict if served is scored else _in_keras(job.dataset, scored)
-        evaluation = evaluate(job.dataset, job.recipe, scored, judged)
-        cautions = _cautions(job, scored.fit.hurried or served.fit.hurried, evaluation)
-        _report(folder, job, scored, served, judged, evaluation, cautions, seconds)
+        predict_scored = predict if served is scored else _in_keras(job.dataset, scored)
+        evaluation = evaluate(job.dataset, job.recipe, scored, predict_scored)
+        cautions = _cautions(job, scored.fit.cut_short or served.fit.cut_short, evaluation)
+        _report(folder, job, scored, served, predict_scored, evaluation, cautions, seconds)
         _seal(folder, job, served, predict, evaluation, seconds)
         useless = evaluation.verdict.outcome == "useless"
         bundle = store.publish(folder, job.name, may_go_live=not useless)
@@ -72,30 +73,26 @@ def run(
 
 
 def fit_model(
-    job: TrainingJob, progress: Progress | None = None, deadline: float | None = None
+    job: TrainingJob,
+    progress: Progress | None = None,
+    deadline: float = math.inf,
+    variants: tuple[str, ...] = (),
 ) -> Fitted:
-    """On the training rows."""
-    recipe = job.recipe
-    deadline = deadline or time.monotonic() + (recipe.time_limit or math.inf)
-    if recipe.network is None:
-        return train_ensemble(job.dataset, recipe, deadline, progress, (), not job.dataset.whole)
-    return train_network(job.dataset, recipe, recipe.network, deadline, progress)
+    """Fit the recipe's network, or the default model's `variants`, on the training rows."""
+    if job.recipe.network is None:
+        return train_ensemble(job.dataset, job.recipe, deadline, progress, variants)
+    return train_network(job.dataset, job.recipe, job.recipe.network, deadline, progress)
 
 
-def _fit_and_refit(
-    job: TrainingJob, deadline: float, progress: Progress | None
-) -> tuple[Fitted, Fitted, float]:
-    """The model to score, the model to serve, and the seconds that they took."""
-    began, whole, recipe = time.monotonic(), job.dataset.whole, job.recipe
-    if whole is None:
-        scored = served = fit_model(job, progress, deadline)
+def _fit_and_refit(job: TrainingJob, progress: Progress | None) -> tuple[Fitted, Fitted, float]:
+    """Return the model to score, the model to serve, and the seconds that they took."""
+    began, limit = time.monotonic(), job.recipe.time_limit or math.inf
+    if job.dataset.whole is None:
+        scored = served = fit_model(job, progress, began + limit)
     else:
-        scored = fit_model(job, stage(progress, 0, 0.5), began + (deadline - began) / 2)
-        rest = stage(progress, 0.5, 1)
-        if recipe.network is None:
-            served = train_ensemble(whole, recipe, deadline, rest, scored.styles)
-        else:
-            served = train_network(whole, recipe, recipe.network, deadline, rest)
+        scored = fit_model(job, stage(progress, 0, 0.5), began + limit / 2)
+        refit = replace(job, dataset=job.dataset.whole)
+        served = fit_model(refit, stage(progress, 0.5, 1), began + limit, scored.variants)
     return scored, served, time.monotonic() - began
 
 
@@ -108,14 +105,12 @@ def _export(folder: Path, dataset: Dataset, fitted: Fitted) -> Predict:
 
 
 def _in_keras(dataset: Dataset, fitted: Fitted) -> Predict:
+    """Predict with the Keras model, for one that is scored but never exported."""
     signature = [tf.TensorSpec([None, len(dataset.schema.graph_columns)], "float64")]
     model = tf.function(fitted.model, signature, autograph=False)
 
     def predict(encoded: Matrix) -> Matrix:
-        pieces = np.array_split(
-            dataset.schema.graph_input(encoded), -(-len(encoded) // _PIECE_ROWS)
-        )
-        found = [model(piece) for piece in pieces]
+        found = [model(piece) for piece in pieces(dataset.schema.graph_input(encoded), _PIECE_ROWS)]
         return np.array([np.concatenate([one[n] for one in found])[:, 0] for n in _outputs(fitted)])
 
     return predict
@@ -135,7 +130,7 @@ def _report(
     cautions: tuple[str, ...],
     seconds: float,
 ) -> None:
-    """Its scores and charts are of the model that was `fitted` without the test rows."""
+    """Write the report. Its scores and charts describe `fitted`, which saw no test rows."""
     facts = {"Seed": str(job.recipe.seed), "Fitting time": f"{seconds:.1f} s"}
     findings = Findings(
         job.name,
@@ -170,13 +165,12 @@ def _seal(
     """Write the recipe and, last, the manifest."""
     (folder / RECIPE).write_text(to_toml(job.recipe), "utf-8")
     dataset = job.dataset.whole or job.dataset
+    predicted = predict(sample(dataset.train, _BOUND_ROWS).features)[0]
     seal(
         folder,
         dataset.schema,
         outputs=_outputs(fitted),
-        bounds=_inferred_bounds(
-            job, fitted, predict(sample(dataset.train, _BOUND_ROWS).features)[0]
-        ),
+        bounds=_inferred_bounds(job, fitted, predicted),
         training_rows=dataset.train.features,
         metrics=evaluation.metrics,
         provenance=_provenance(job, fitted, seconds),
@@ -193,8 +187,8 @@ def _inferred_bounds(job: TrainingJob, fitted: Fitted, answers: Matrix) -> tuple
     )
 
 
-def _cautions(job: TrainingJob, hurried: bool, evaluation: Evaluation) -> tuple[str, ...]:
-    found = [*job.dataset.cautions, *[_HURRIED] * hurried]
+def _cautions(job: TrainingJob, cut_short: bool, evaluation: Evaluation) -> tuple[str, ...]:
+    found = [*job.dataset.cautions, *[_CUT_SHORT] * cut_short]
     if evaluation.verdict.outcome in ("loses", "useless"):
         found.append(evaluation.verdict.sentence)
         if job.recipe.preset == "fast":

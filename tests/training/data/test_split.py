@@ -92,7 +92,7 @@ GROUPS = st.lists(st.integers(0, 12), min_size=4, max_size=60).filter(lambda g: 
 @given(GROUPS, st.sampled_from(["random", "ordered"]), st.floats(0.01, 0.99))
 def test_every_split_keeps_groups_whole(groups, kind, share):
     rows = part(sorted(groups) if kind == "ordered" else groups)
-    pairs = folds(rows, kind, 3, 0)
+    pairs = folds(rows.groups, kind, 3, 0)
     for fit, held in [*pairs, holdout(rows, kind, share, 0)]:
         assert len(fit)
         assert len(held)
@@ -104,4 +104,4 @@ def test_every_split_keeps_groups_whole(groups, kind, share):
 
 def test_too_few_groups():
     with pytest.raises(InvalidInput, match="too few rows to split"):
-        folds(part([1, 1, 2]), "random", 3, 0)
+        folds(part([1, 1, 2]).groups, "random", 3, 0)

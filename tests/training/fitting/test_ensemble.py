@@ -20,10 +20,10 @@ from mlpserve_training.demo import write_wind_table
 from mlpserve_training.fitting import ensemble
 from mlpserve_training.fitting.intervals import Calibration
 from mlpserve_training.job import TrainingJob
-from mlpserve_training.networks.embedding import Curves, category_shapes, number_shapes
-from mlpserve_training.networks.members import Members, Signals
+from mlpserve_training.networks.embedding import Embedding, category_bases, number_basis
+from mlpserve_training.networks.members import MemberStack, Preprocessor
 from mlpserve_training.networks.outputs import inferred_bounds
-from mlpserve_training.networks.sizing import size
+from mlpserve_training.networks.presets import ensemble_config
 from mlpserve_training.pipeline import fit_model
 from mlpserve_training.recipe.sections import Limits, Recipe
 from tests.support import docs
@@ -107,36 +107,46 @@ def test_the_graph_is_the_blend_of_the_members_that_were_trained():
     x[::7] = np.nan
     levels = tuple(map(str, range(40)))
     features = [Number(name="a", nullable=True), Category(name="b", levels=levels, nullable=True)]
-    signals, chosen = Signals(dataset_of(x, x[:, 0], features), x), size(200, 2, "default")
-    inputs = np.asarray(signals(x))
-    members = Members(signals, inputs, chosen.design, [*chosen.styles.values()], 0)
+    preprocessor, chosen = (
+        Preprocessor(dataset_of(x, x[:, 0], features), x),
+        ensemble_config(200, 2, "default"),
+    )
+    inputs = np.asarray(preprocessor(x))
+    members = MemberStack(preprocessor, inputs, chosen.architecture, [*chosen.variants.values()], 0)
     weights = [np.float32(random.normal(0, 0.2, w.start.shape)) for w in members.weights]
     shares = np.array([0.7, 0, 0.3])
     stacked = members.forward(weights, tf.constant(np.stack([inputs] * 3)), None)
     given = keras.Input(inputs.shape[1:])
-    last = members.rebuild(
-        weights, shares, members.curves.ramps_of(given), np.eye(3, dtype=np.float32)
+    last = members.to_keras(
+        weights, shares, members.embedding.encode(given), np.eye(3, dtype=np.float32)
     )
     rebuilt = keras.Model(given, last)(inputs)
     np.testing.assert_allclose(rebuilt, np.tensordot(shares, stacked, 1), atol=2e-4)
 
 
-def test_straightening_changes_answers_only_beyond_the_rows():
+def test_shifting_breakpoints_changes_answers_only_beyond_the_rows():
     random = np.random.default_rng(0)
     x = np.linspace(0, 1, 200)[:, None]
-    signals, chosen = Signals(dataset_of(x, x[:, 0], [Number(name="a")]), x), size(200, 1, "fast")
-    inputs = np.asarray(signals(x))
-    members = Members(signals, inputs, chosen.design, [*chosen.styles.values()] * 2, 0)
+    preprocessor, chosen = (
+        Preprocessor(dataset_of(x, x[:, 0], [Number(name="a")]), x),
+        ensemble_config(200, 1, "fast"),
+    )
+    inputs = np.asarray(preprocessor(x))
+    members = MemberStack(
+        preprocessor, inputs, chosen.architecture, [*chosen.variants.values()] * 2, 0
+    )
     weights = [np.float32(random.normal(0, 0.2, w.start.shape)) for w in members.weights]
-    moved = members.straightened(weights, np.array_split(inputs, 7), np.inf)
+    moved = members.shift_breakpoints(weights, np.array_split(inputs, 7), np.inf)
 
     def change(rows):
-        before, after = (members.forward(w, signals(rows)[None], None) for w in (weights, moved))
+        before, after = (
+            members.forward(w, preprocessor(rows)[None], None) for w in (weights, moved)
+        )
         return np.abs(before - after).max()
 
     assert change(x) < 1e-4
     assert change(x + 1) > 1e-2
-    assert members.straightened(weights, [inputs], time.monotonic() - 1) is weights
+    assert members.shift_breakpoints(weights, [inputs], time.monotonic() - 1) is weights
 
 
 def test_fifty_rows_of_a_line_are_followed_beyond_their_range(tmp_path):
@@ -232,7 +242,7 @@ def test_a_few_useful_features_are_found_among_500():
 def test_a_time_limit_that_has_passed_still_gives_a_model():
     x = np.random.default_rng(0).normal(size=(100, 1))
     found, fitted = fit(dataset_of(x, x[:, 0]), time.monotonic())
-    assert fitted.fit.hurried
+    assert fitted.fit.cut_short
     assert len(fitted.curves["train"]) <= 2
     assert np.all(found["lower"] < found["upper"])
 
@@ -250,12 +260,12 @@ def test_folds_keep_stretches_of_time_and_groups_whole(split):
         assert (np.bincount(held // 34, minlength=3) > 0).all() or split != "ordered"
 
 
-def test_the_blend_is_the_best_style_or_pair():
+def test_the_blend_is_the_best_variant_or_pair():
     target, noise = np.zeros(4000), np.random.default_rng(0).normal(size=(3, 4000))
-    assert ensemble._blend(noise * [[1], [9], [1]], target) == pytest.approx(
+    assert ensemble._variant_shares(noise * [[1], [9], [1]], target) == pytest.approx(
         [0.5, 0, 0.5], abs=0.03
     )
-    assert ensemble._blend(noise * [[9], [1], [9]], target).tolist() == [0, 1, 0]
+    assert ensemble._variant_shares(noise * [[9], [1], [9]], target).tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -281,21 +291,21 @@ def test_outputs_are_bounded_by_what_the_target_shows(target, declared, expected
 )
 def test_any_column_gives_finite_bounded_curves(values):
     values = np.array(values, dtype=float)
-    columns = [number_shapes(0, values, 16), *category_shapes(1, np.arange(30.0), 12)]
+    columns = [number_basis(0, values, 16), *category_bases(1, np.arange(30.0), 12)]
     assert all(np.all(np.diff(column.knots) > 0) for column in columns)
-    curves = Curves(columns, 2)
+    curves = Embedding(columns, 2)
     inputs = np.float32([[[value, -1] for value in (-1e18, *values, 1e18)]])
-    found = curves.forward(1, tf.ones((1, *curves.size)), inputs).numpy()
+    found = curves.forward(1, tf.ones((1, *curves.shape)), inputs).numpy()
     assert np.abs(found).max() < 200
     assert np.abs(found[..., 2:]).max() < 1e-5  # an unseen level
 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9, 0.99])
-def test_calibration_repairs_reaches_that_are_too_short(coverage):
+def test_calibration_repairs_half_widths_that_are_too_small(coverage):
     random = np.random.default_rng(0)
     spread = random.uniform(0.1, 2, 20_000)
-    target, reach = random.normal(0, spread), np.log(np.expm1(spread / 10))
-    outputs = np.column_stack([0 * reach, reach, reach])
+    target, output = random.normal(0, spread), np.log(np.expm1(spread / 10))
+    outputs = np.column_stack([0 * output, output, output])
     found = Calibration.of(outputs[::2], target[::2], coverage)
     inside = np.abs(target) <= found.factor * spread / 10 + found.floor
     for band in (spread < 1, spread >= 1):
@@ -306,8 +316,8 @@ def test_calibration_repairs_reaches_that_are_too_short(coverage):
 @pytest.mark.parametrize("columns", [1, 500])
 def test_presets_are_in_order_of_work(rows, columns):
     def work(preset):
-        chosen = size(rows, columns, preset)
-        return chosen.steps * chosen.folds * len(chosen.styles) * sum(chosen.design.units)
+        chosen = ensemble_config(rows, columns, preset)
+        return chosen.steps * chosen.folds * len(chosen.variants) * sum(chosen.architecture.units)
 
     assert work("fast") < work("default") < work("best")
 

@@ -109,15 +109,15 @@ def test_a_deadline_hurries_the_schedule_to_its_end():
     shares = []
     plan = replace(PLAN, epochs=10**6, deadline=time.monotonic() + 3)
     result = fit(stack_of(net()), X, Y, [FOLD], plan, shares.append)
-    assert result.hurried
+    assert result.cut_short
     assert len(result.train_loss) < 10**5
     assert shares[-1] > 0.5
 
 
-def test_a_team_keeps_its_averaged_weights_from_one_epoch_and_gives_up_when_overfitted():
+def test_a_group_keeps_its_averaged_weights_from_one_epoch_and_stops_when_overfitted():
     folds = [FOLD, (np.arange(30, 70), np.arange(30))]
     stack = stack_of(net((64, "relu")), net((64, "relu")))
-    plan = replace(PLAN, epochs=900, steps=4, team=2, averaging=0.5, give_up_after=5)
+    plan = replace(PLAN, epochs=900, steps=4, group_size=2, ema_decay=0.5, early_stop_after=5)
     result = fit(stack, X, Y, folds, plan)
     best = int(result.held_loss.mean(axis=1).argmin()) + 1
     assert result.kept_epochs.tolist() == [best, best]

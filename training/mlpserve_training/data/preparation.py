@@ -14,12 +14,12 @@ from mlpserve_training.data import features
 from mlpserve_training.data import rows as table_rows
 from mlpserve_training.data.column import Column, read, unnamed
 from mlpserve_training.data.dataset import Dataset, Part
-from mlpserve_training.data.effects import FOLDS, Additive
 from mlpserve_training.data.guessing import roles, times, trials
 from mlpserve_training.data.guessing.leaks import check_leaks
 from mlpserve_training.data.guessing.markers import refuse_markers
 from mlpserve_training.data.guessing.times import Order
 from mlpserve_training.data.split import Indices, cross_folds
+from mlpserve_training.data.target_encoding import FOLDS, Additive
 from mlpserve_training.recipe.data_section import ROLE_LISTS, DataRecipe, SplitKind
 
 MIN_ROWS = 5

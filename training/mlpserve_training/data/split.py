@@ -1,6 +1,7 @@
-"""Splitting rows so that groups stay whole and time runs forward."""
+"""Splitting rows so that each group stays on one side, and held-out rows come later in time."""
 
 import math
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,18 +11,29 @@ from mlpserve_training.data.dataset import Part
 from mlpserve_training.recipe.data_section import SplitKind
 
 Indices = NDArray[np.int64]
-Fold = tuple[Indices, Indices]  # the rows to fit on, and the rows held back
+_Array = TypeVar("_Array", bound=NDArray[Any])
+Fold = tuple[Indices, Indices]  # the rows to fit on, and the held-out rows
 
 # More rows than this would slow each epoch without changing which one is best.
 MAX_HELD_ROWS = 16_384
-_STRETCHES = 6  # of time, for each fold
+_BLOCKS_PER_FOLD = 6  # Each fold of an ordered table holds out this many blocks of time.
+
+
+def thin(rows: _Array, limit: int) -> _Array:
+    """Return a view of at most `limit` evenly spaced rows."""
+    return rows[:: math.ceil(len(rows) / limit) or 1]  # type: ignore[return-value]
+
+
+def pieces(rows: NDArray[Any], limit: int) -> list[NDArray[Any]]:
+    """Cut rows into nearly equal pieces of at most `limit`."""
+    return np.array_split(rows, math.ceil(len(rows) / limit))
 
 
 def holdout(part: Part, kind: SplitKind, share: float, seed: int, last: bool = False) -> Fold:
-    """The rows to fit on and about `share` of rows to hold back, for `Part.take`.
+    """Hold out about `share` of the rows. Neither side is empty unless `share` is 0.
 
-    An ordered part gives its latest rows. `last` takes exactly the last rows, whatever their
-    groups, as Keras's `validation_split` does. Neither side is empty unless `share` is 0.
+    An ordered part holds out its latest rows. `last` holds out exactly the last rows, whatever
+    their groups, as Keras's `validation_split` does.
     """
     rows = np.arange(len(part))
     if not share:
@@ -34,60 +46,56 @@ def holdout(part: Part, kind: SplitKind, share: float, seed: int, last: bool = F
     return np.sort(kept), np.sort(held)
 
 
-def folds(part: Part, kind: SplitKind, k: int, seed: int) -> list[Fold]:
-    """`k` pairs of rows to fit on and rows to hold back.
+def folds(groups: Indices, kind: SplitKind, k: int, seed: int) -> list[Fold]:
+    """Return grouped k-fold splits, which hold out each row once.
 
-    Each row is held back once. An ordered part is instead cut into `k + 1` stretches, and each
-    fold fits on all that precedes its stretch.
+    Ordered rows are instead cut into `k + 1` blocks, and each fold fits on all before its block.
     """
-    stretches = k + 1 if kind == "ordered" else k
-    order, starts = _arrange(part.groups, _shuffled(len(part), kind, seed))
-    _require(len(starts), stretches)
+    count = k + 1 if kind == "ordered" else k
+    order, starts = _gather_groups(groups, _shuffled(len(groups), kind, seed))
+    _require(len(starts), count)
     cuts, previous = [0], 0
-    for index in range(1, stretches):
-        wanted = int(np.searchsorted(starts, len(part) * index / stretches))
-        previous = min(max(wanted, previous + 1), len(starts) - stretches + index)
+    for index in range(1, count):
+        wanted = int(np.searchsorted(starts, len(groups) * index / count))
+        previous = min(max(wanted, previous + 1), len(starts) - count + index)
         cuts.append(int(starts[previous]))
-    pieces = [np.sort(piece) for piece in np.split(order, cuts[1:])]
+    blocks = [np.sort(block) for block in np.split(order, cuts[1:])]
     if kind == "ordered":
-        return [(np.sort(order[: cuts[i]]), pieces[i]) for i in range(1, stretches)]
-    return [(np.setdiff1d(order, piece, assume_unique=True), piece) for piece in pieces]
+        return [(np.sort(order[: cuts[i]]), blocks[i]) for i in range(1, count)]
+    return [(np.setdiff1d(order, block, assume_unique=True), block) for block in blocks]
 
 
 def cross_folds(
     groups: Indices, kind: SplitKind, count: int, seed: int, in_sequence: bool = True
 ) -> list[Fold]:
-    """Up to `count` folds that hold each row back once, and fit on all of the others.
+    """Return up to `count` folds, which hold out each row once and fit on all of the others.
 
-    In time order a fold holds back several stretches, so that every fit sees recent rows.
-    Timed rows that were not `in_sequence` are a sample of their period, and are drawn at random.
+    In time order a fold holds out several blocks, so that every fit sees recent rows. Timed rows
+    that were not `in_sequence` are a sample of their period, and are split at random.
     """
     rows = np.arange(len(groups))
     groups, kind = (groups, kind) if in_sequence else (rows, "random")
-    part, distinct = (
-        Part(np.empty((len(rows), 0)), np.zeros(len(rows)), groups),
-        len(np.unique(groups)),
-    )
+    distinct = len(np.unique(groups))
     count = max(min(count, distinct), 2)
     if kind != "ordered":
-        return folds(part, kind, count, seed)
-    forward = folds(part, kind, max(min(count * _STRETCHES, distinct), 2) - 1, seed)
-    stretches = [forward[0][0], *(held for _, held in forward)]
-    helds = [np.concatenate(stretches[fold::count]) for fold in range(count)]
+        return folds(groups, kind, count, seed)
+    forward = folds(groups, kind, max(min(count * _BLOCKS_PER_FOLD, distinct), 2) - 1, seed)
+    blocks = [forward[0][0], *(held for _, held in forward)]
+    helds = [np.concatenate(blocks[fold::count]) for fold in range(count)]
     return [(np.delete(rows, held), held) for held in helds]
 
 
 def divide(
     groups: Indices, kind: SplitKind, share: float, seed: int, held_first: bool = True
 ) -> tuple[Indices, Indices]:
-    """Kept and held rows, in shuffled order unless `kind` is ordered.
+    """Return the kept and the held-out rows, which are shuffled unless `kind` is ordered.
 
-    Where no rows share a group, this is scikit-learn's `train_test_split` exactly or, without
-    `held_first`, the split that Keras's data sets make.
+    If no rows share a group, this is exactly scikit-learn's `train_test_split`. Without
+    `held_first`, it is the split that Keras's data sets make.
     """
     count = len(groups)
     held_first = held_first and kind != "ordered"
-    order, starts = _arrange(groups, _shuffled(count, kind, seed))
+    order, starts = _gather_groups(groups, _shuffled(count, kind, seed))
     _require(len(starts), 2)
     held = math.ceil(round(count * share, 6))
     wanted = held if held_first else count - held
@@ -101,10 +109,11 @@ def _shuffled(count: int, kind: SplitKind, seed: int) -> Indices:
     return np.random.RandomState(seed % 2**32).permutation(count)
 
 
-def _arrange(groups: Indices, order: Indices) -> tuple[Indices, Indices]:
-    """`order` with each group gathered at its first row, and the places where groups start.
+def _gather_groups(groups: Indices, order: Indices) -> tuple[Indices, Indices]:
+    """Reorder `order` so that each group is contiguous, and return where the groups start.
 
-    A group takes its turn from one of its rows, so that a large one is no likelier to come early.
+    A group's position is that of its first row alone, so a large group is no likelier to come
+    early.
     """
     _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
     if len(first) == len(groups):

@@ -1,7 +1,7 @@
-"""Distillation: one network learns the blend's outputs, and is served in its place if it can be.
+"""Distillation: one student network learns the blend's outputs, and replaces it if it is close.
 
-The student is trained on made-up rows near the real ones, which the blend labels. It is judged on
-real rows and on further made-up ones, neither of which it has seen.
+The student is trained on synthetic rows near the real ones, which the blend labels. It is validated
+on real rows and on further synthetic ones, none of which it has seen.
 """
 
 from collections.abc import Callable
@@ -12,64 +12,68 @@ import numpy as np
 
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.backend import tf
+from mlpserve_training.data.split import pieces
 from mlpserve_training.fitting.loop import Progress, fit
 from mlpserve_training.fitting.member_settings import member_settings
 from mlpserve_training.networks.encoding import Floats
-from mlpserve_training.networks.members import Members, Signals
-from mlpserve_training.networks.sizing import Size
+from mlpserve_training.networks.members import MemberStack, Preprocessor
+from mlpserve_training.networks.presets import EnsembleConfig
 from mlpserve_training.recipe.sections import Recipe
 
-# The student's squared gap from the blend adds to the blend's squared error. This share of that
-# error is a rise of under 1% in RMSE.
-_ALLOWED = 0.02
-_JUDGED_ROWS = 1500
-_ROWS_A_STEP = 40  # made-up ones
-_MADE_CELLS = 4_000_000
-_WIDTH_WEIGHT = 0.01  # of an interval's outputs in the loss, against the prediction
+# The student's squared difference from the blend adds to the blend's MSE. This share of that MSE
+# raises the RMSE by under 1%.
+_MAX_EXTRA_MSE = 0.02
+_VALIDATION_ROWS = 1500
+_SYNTHETIC_ROWS_PER_STEP = 40
+_MAX_SYNTHETIC_CELLS = 4_000_000
+_HALF_WIDTH_WEIGHT = 0.01  # in the loss, relative to the prediction's weight
 
 
 def distil(
     teacher: Callable[[Floats], Floats],
-    signals: Signals,
+    preprocessor: Preprocessor,
     features: Matrix,
-    size: Size,
-    error: float,
+    config: EnsembleConfig,
+    teacher_mse: float,
     recipe: Recipe,
     deadline: float,
     progress: Progress | None,
-) -> tuple[Members, list[Floats]] | None:
-    """The student and its weights, or None if it would cost accuracy.
+) -> tuple[MemberStack, list[Floats]] | None:
+    """Return the student and its weights, or None if it would cost accuracy.
 
-    `teacher` takes signals to `[rows, 3]`, and `error` is its mean squared error on held rows.
+    `teacher` maps preprocessed rows to `[rows, 3]`. `teacher_mse` is measured on held-out rows.
     """
     random = np.random.default_rng([recipe.seed, 2])
-    count = min(max(4 * len(features), size.steps * _ROWS_A_STEP), _MADE_CELLS // signals.count)
-    real = features[random.permutation(len(features))[:_JUDGED_ROWS]]
-    made = _near(features, signals, count + _JUDGED_ROWS, random)
-    inputs = np.asarray(signals(np.vstack([made, real])))
-    wanted = teacher(inputs)
-    styles = [*size.styles.values()]
-    student = Members(signals, np.asarray(signals(features)), size.design, styles, recipe.seed)
-    shares = np.array([1, *[_WIDTH_WEIGHT * min(error * 10, 1)] * 2], np.float32)
+    count = max(4 * len(features), config.steps * _SYNTHETIC_ROWS_PER_STEP)
+    count = min(count, _MAX_SYNTHETIC_CELLS // preprocessor.count)
+    real = features[random.permutation(len(features))[:_VALIDATION_ROWS]]
+    synthetic = _synthetic_rows(features, preprocessor, count + _VALIDATION_ROWS, random)
+    inputs = np.asarray(preprocessor(np.vstack([synthetic, real])))
+    labels = teacher(inputs)
+    training, variants = np.asarray(preprocessor(features)), [*config.variants.values()]
+    student = MemberStack(preprocessor, training, config.architecture, variants, recipe.seed)
+    shares = np.array([1, *[_HALF_WIDTH_WEIGHT * min(teacher_mse * 10, 1)] * 2], np.float32)
 
     def loss(outputs: Any, target: Any) -> Any:
         return tf.reduce_sum(shares * tf.square(outputs - target), axis=-1)
 
-    settings = member_settings(size, styles, recipe, deadline, student.curves.ramps)
-    settings = replace(settings, loss=loss, averaging=0, keep_best=False, give_up_after=np.inf)
+    settings = member_settings(config, student, recipe, deadline)
+    settings = replace(settings, loss=loss, ema_decay=0, keep_best=False, early_stop_after=np.inf)
     fold = np.arange(count), np.arange(count, len(inputs))
-    result = fit(student, inputs, wanted, [fold], settings, progress)
-    gap = np.mean((result.held_outputs[0][:, 0] - wanted[result.held_rows[0], 0]) ** 2)
-    if result.hurried or not gap <= _ALLOWED * error:
+    result = fit(student, inputs, labels, [fold], settings, progress)
+    extra_mse = np.mean((result.held_outputs[0][:, 0] - labels[result.held_rows[0], 0]) ** 2)
+    if result.cut_short or not extra_mse <= _MAX_EXTRA_MSE * teacher_mse:
         return None
-    batches = np.array_split(inputs, -(-len(inputs) // settings.most_held))
-    return student, student.straightened(result.weights, batches, deadline)
+    batches = pieces(inputs, settings.max_held_rows)
+    return student, student.shift_breakpoints(result.weights, batches, deadline)
 
 
-def _near(features: Matrix, signals: Signals, count: int, random: np.random.Generator) -> Matrix:
-    """Real rows in which a few values are another row's, and numbers move a little towards it."""
+def _synthetic_rows(
+    features: Matrix, preprocessor: Preprocessor, count: int, random: np.random.Generator
+) -> Matrix:
+    """Pair up real rows. Swap in a few of the other's values, and jitter numbers towards it."""
     rows, others = features[random.integers(len(features), size=(2, count))]
-    smooth = np.isin(np.arange(features.shape[1]), signals.continuous)
-    moved = rows + smooth * random.normal(0, 0.05, rows.shape) * np.nan_to_num(others - rows)
+    continuous = np.isin(np.arange(features.shape[1]), preprocessor.continuous)
+    moved = rows + continuous * random.normal(0, 0.05, rows.shape) * np.nan_to_num(others - rows)
     chance = random.exponential(min(0.2 / features.shape[1] ** 0.5, 0.15), (count, 1))
     return np.asarray(np.where(random.random(rows.shape) < chance, others, moved))

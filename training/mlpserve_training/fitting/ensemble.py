@@ -1,35 +1,35 @@
-"""The default model: cross-validation members of a few styles and a line, blended."""
+"""The default model: a cross-validation ensemble of MLPs, blended with a linear model."""
 
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.data.dataset import Dataset, GraphColumns
-from mlpserve_training.data.split import Fold, Indices, cross_folds
+from mlpserve_training.data.split import Fold, cross_folds, pieces
 from mlpserve_training.fitting.distillation import distil
 from mlpserve_training.fitting.fitted import Fitted, require_finite
-from mlpserve_training.fitting.forward import Outlook, look_ahead
-from mlpserve_training.fitting.intervals import PARTS, Held, calibrated
-from mlpserve_training.fitting.loop import Fit, Progress, fit, stage
+from mlpserve_training.fitting.forward_validation import TimeChoices, validate_forward
+from mlpserve_training.fitting.intervals import SOFTPLUS_HEAD, HeldOut, calibrated
+from mlpserve_training.fitting.loop import Progress, fit, stage
 from mlpserve_training.fitting.member_settings import member_settings
 from mlpserve_training.fitting.rows import TrainingRows
-from mlpserve_training.fitting.trend import History, carried_on
+from mlpserve_training.fitting.trend import PartialDependence, extrapolate
 from mlpserve_training.networks.encoding import Floats
-from mlpserve_training.networks.linear import Line, fit_line
-from mlpserve_training.networks.members import Members, Signals
+from mlpserve_training.networks.linear import fit_linear
+from mlpserve_training.networks.members import MemberStack, Preprocessor
 from mlpserve_training.networks.outputs import answers, inferred_bounds, named
-from mlpserve_training.networks.sizing import Size, size, student_size
+from mlpserve_training.networks.presets import EnsembleConfig, ensemble_config, student_config
 from mlpserve_training.recipe.sections import Recipe
 
-# A style or a line that would get less of the blend than this is left out of the graph.
-_LEAST_SHARE = 0.2
+_MIN_SHARE = 0.2  # A variant or the linear model is left out if it earns less of the blend.
 _PIECE_ROWS = 4096
-_TYPICAL_LEAD = np.full((1, 1), 0.125, np.float32)  # of the table's span
+_TYPICAL_HORIZON = np.full((1, 1), 0.125, np.float32)  # as a share of the table's time span
 
 
 def train_ensemble(
@@ -37,225 +37,184 @@ def train_ensemble(
     recipe: Recipe,
     deadline: float,
     progress: Progress | None,
-    styles: Collection[str] = (),
-    for_serving: bool = True,
+    variants: Collection[str] = (),
 ) -> Fitted:
-    """`styles` limits the styles that are tried. Only a model `for_serving` is distilled."""
+    """Train the default model. If `variants` names any, only those are tried."""
     rows, schema = TrainingRows.of(dataset, recipe), dataset.schema
-    outlook, start = Outlook(), 0.0
-    if dataset.split == "ordered":
+    timed, choices, start = dataset.split == "ordered", TimeChoices(), 0.0
+    if timed:
         start, soon = 0.25, time.monotonic() + (deadline - time.monotonic()) / 4
-        outlook = look_ahead(dataset, rows, recipe, soon, stage(progress, 0, start))
-    signals = Signals(dataset, rows.features, outlook.unused)
-    inputs: Floats = np.asarray(signals(rows.features))
-    chosen = size(rows.count, signals.width, recipe.preset or "default", dataset.split == "ordered")
-    if styles:
-        chosen = replace(
-            chosen, styles={n: s for n, s in chosen.styles.items() if n in styles} or chosen.styles
-        )
-    folds = cross_folds(
-        dataset.train.groups, dataset.split, chosen.folds, recipe.seed, dataset.in_sequence
-    )
-    blend = _Blend.of(
-        rows, signals, inputs, folds, chosen, recipe, deadline, stage(progress, start, 0.85)
-    )
+        choices = validate_forward(dataset, rows, recipe, soon, stage(progress, 0, start))
+    preprocessor = Preprocessor(dataset, rows.features, choices.unused)
+    config = ensemble_config(rows.count, preprocessor.width, recipe.preset or "default", timed)
+    if chosen := {name: one for name, one in config.variants.items() if name in variants}:
+        config = replace(config, variants=chosen)
+    groups = dataset.train.groups
+    folds = cross_folds(groups, dataset.split, config.folds, recipe.seed, dataset.in_sequence)
+    fitting, distilling = stage(progress, start, 0.85), stage(progress, 0.85, 1)
+    blend = _Blend(rows, preprocessor, folds, config, recipe, deadline, fitting)
+    held, linear = blend.held_out, blend.linear_share
 
     members, weights, shares = blend.members, blend.result.weights, blend.member_shares
-    error = float(np.mean((blend.held_outputs[:, 0] - rows.target[blend.held]) ** 2))
-    if for_serving and recipe.preset == "default" and time.monotonic() < deadline:
-        allowed = error / max(1 - blend.linear, 0.1) ** 2
-        learnt = distil(
-            blend.networks,
-            signals,
-            rows.features,
-            student_size(rows.count, chosen, allowed),
-            allowed,
-            recipe,
-            deadline,
-            stage(progress, 0.85, 1),
-        )
-        members, weights, shares = (*learnt, np.ones(1)) if learnt else (members, weights, shares)
+    # A model that will be refitted is only scored, so it is not worth distilling.
+    if dataset.whole is None and recipe.preset == "default" and time.monotonic() < deadline:
+        # The student replaces only the networks, so their share scales down its error.
+        mse = float(np.mean((held.outputs[:, 0] - held.target) ** 2)) / max(1 - linear, 0.1) ** 2
+        small = student_config(rows.count, config, mse)
+        if student := distil(
+            blend.networks, preprocessor, rows.features, small, mse, recipe, deadline, distilling
+        ):
+            members, weights, shares = *student, np.ones(1)
     if progress:
         progress(1)
 
-    graph_input = keras.Input((rows.features.shape[1],), dtype="float64", name="features")
-    head = PARTS if recipe.intervals else PARTS[:, :1]
-    ramps = members.curves.ramps_of(signals(graph_input))
-    kept = np.array([[1 - blend.linear], [1], [1]], np.float32)
-    scaled = members.rebuild(weights, shares, ramps, kept * head)
-    if blend.line and blend.linear:
-        scaled += members.curves.summed(
-            ramps, blend.line.curves(), np.float32(blend.linear) * head[0]
-        )
+    features = keras.Input((rows.features.shape[1],), dtype="float64", name="features")
+    head = SOFTPLUS_HEAD if recipe.intervals else SOFTPLUS_HEAD[:, :1]
+    encoded = members.embedding.encode(preprocessor(features))
+    network_shares = np.array([[1 - linear], [1], [1]], np.float32)
+    scaled = members.to_keras(weights, shares, encoded, network_shares * head)
+    if blend.linear and linear:
+        curves = blend.linear.curves()
+        scaled += members.embedding.sum_curves(encoded, curves, np.float32(linear) * head[0])
     if recipe.intervals:
-        held = Held(
-            rows.features[blend.held],
-            rows.target[blend.held],
-            blend.held_outputs,
-            lambda places, changed: blend.out_of_fold(np.asarray(signals(changed)), places),
-        )
-        scaled = calibrated(graph_input, scaled, schema, held, recipe.serving.coverage)
-    if dataset.split == "ordered":
-        trend, slope, spread = GraphColumns(dataset).trend, (0.0, 0.0), outlook.spread
-        if trend is not None and trend not in outlook.unused:
-            history = History.of(blend.predict, inputs[: rows.count], trend)
-            slope = history.slope(outlook.continuation)
-            # Both origins may fall in a calm spell, so the table's whole past has its say.
-            spread = max(spread, history.wander(outlook.continuation))
-        # With no time among the features, every row is taken to lie a typical way ahead.
-        beyond = signals.beyond(graph_input) if trend is not None else _TYPICAL_LEAD
-        scaled = carried_on(scaled, beyond, slope, spread)
+        scaled = calibrated(features, scaled, schema, held, recipe.serving.coverage)
+    if timed:
+        scaled = _after_last_time(features, scaled, GraphColumns(dataset).trend, blend, choices)
     bounds = inferred_bounds(dataset.train.target, recipe.serving.bounds)
     serving = recipe.serving.model_copy(update={"bounds": bounds})
-    outputs = named(answers(graph_input, scaled, rows.scale, schema, serving))
+    outputs = named(answers(features, scaled, rows.scale, schema, serving))
 
-    guesses = answers(
-        rows.features[blend.held], blend.held_outputs[:, :1], rows.scale, schema, serving
-    )
+    predicted = answers(held.inputs, held.outputs[:, :1], rows.scale, schema, serving)
     result, used = blend.result, np.flatnonzero(blend.member_shares)
-    held_rows = result.held_rows[: len(folds)]
-    mix = [
-        *zip(chosen.styles, blend.shares * (1 - blend.linear), strict=True),
-        ("linear", blend.linear),
-    ]
+    mix = [*zip(config.variants, blend.shares * (1 - linear), strict=True), ("linear", linear)]
     facts = {"Members": ", ".join(f"{share:.0%} {name}" for name, share in mix if share)}
-    facts |= (
-        {"Served as": "one network, distilled from them"} if members is not blend.members else {}
-    )
-    facts |= {"Time": outlook.summary} if dataset.split == "ordered" else {}
+    if members is not blend.members:
+        facts["Served as"] = "one network, distilled from them"
+    if timed:
+        facts["Time"] = choices.summary
     return Fitted(
-        keras.Model(graph_input, outputs, name="ensemble"),
-        [(fitted, own) for (fitted, _), own in zip(folds, held_rows, strict=True)],
-        np.split(np.asarray(guesses)[:, 0], np.cumsum([*map(len, held_rows)])[:-1]),
-        replace(
-            result,
-            train_loss=result.train_loss[:, used],
-            held_loss=result.held_loss[:, used],
-            kept_epochs=result.kept_epochs[used],
-        ),
+        keras.Model(features, outputs, name="ensemble"),
+        [(fitted, own) for (fitted, _), own in zip(folds, blend.held_rows, strict=True)],
+        np.split(np.asarray(predicted)[:, 0], np.cumsum([*map(len, blend.held_rows)])[:-1]),
+        replace(result, train_loss=result.train_loss[:, used], held_loss=result.held_loss[:, used]),
         f"MSE of {rows.scale.name}",
         members.describe(int(np.count_nonzero(shares))),
         facts,
         len(used),
         bounds,
-        tuple(name for name, share in zip(chosen.styles, blend.shares, strict=True) if share),
+        tuple(name for name, share in zip(config.variants, blend.shares, strict=True) if share),
     )
 
 
-@dataclass
 class _Blend:
-    """The trained members and the line, with the shares that their held rows chose."""
+    """Trains the members and the linear model, and chooses their shares on out-of-fold rows.
 
-    members: Members
-    result: Fit
-    shares: Matrix  # of each style among the networks
-    held: Indices  # every fold's held rows
-    fold: Indices  # the fold of each of those
-    held_outputs: Floats  # [held rows, 3]
-    line: Line | None = None
-    linear: float = 0  # the line's share of the prediction
+    `shares`, `[variants]`, divides the networks' part. `linear_share` is the linear model's part
+    of the prediction; the half-widths come from the networks alone.
+    """
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         rows: TrainingRows,
-        signals: Signals,
-        inputs: Floats,
+        preprocessor: Preprocessor,
         folds: list[Fold],
-        chosen: Size,
+        config: EnsembleConfig,
         recipe: Recipe,
         deadline: float,
         progress: Progress | None,
-    ) -> "_Blend":
-        styles = [style for style in chosen.styles.values() for _ in folds]
-        members = Members(signals, inputs, chosen.design, styles, recipe.seed)
-        settings = member_settings(chosen, styles, recipe, deadline, members.curves.ramps)
-        own = [*map(rows.with_copies, folds)] * len(chosen.styles)
-        settings = replace(settings, team=len(folds))
-        result = fit(members, inputs, rows.target, own, settings, progress, rows.weights)
+    ) -> None:
+        self.preprocessor, inputs = preprocessor, np.asarray(preprocessor(rows.features))
+        self.inputs: Floats = inputs[: rows.count]  # without the copies that lack a feature
+        each = [variant for variant in config.variants.values() for _ in folds]
+        self.members = members = MemberStack(
+            preprocessor, inputs, config.architecture, each, recipe.seed
+        )
+        settings = member_settings(config, members, recipe, deadline, group_size=len(folds))
+        own_folds = [*map(rows.with_copies, folds)] * len(config.variants)
+        result = fit(members, inputs, rows.target, own_folds, settings, progress, rows.weights)
         require_finite(result, "try a recipe with a [network] of your own")
-        batches = np.array_split(inputs, -(-len(inputs) // settings.most_held))
-        result = replace(result, weights=members.straightened(result.weights, batches, deadline))
+        batches = pieces(inputs, settings.max_held_rows)
+        weights = members.shift_breakpoints(result.weights, batches, deadline)
+        self.result = replace(result, weights=weights)
 
-        held_rows = result.held_rows[: len(folds)]
-        held, fold = (
-            np.concatenate(held_rows),
-            np.repeat(np.arange(len(folds)), [*map(len, held_rows)]),
-        )
+        self.held_rows = result.held_rows[: len(folds)]
+        held = np.concatenate(self.held_rows)
+        self._fold_of = np.repeat(np.arange(len(folds)), [*map(len, self.held_rows)])
         target, root = rows.target[held], rows.weights_of(held) ** 0.5
-        by_style = np.concatenate(result.held_outputs).reshape(len(chosen.styles), len(held), 3)
-        shares = _blend(by_style[..., 0] * root, target * root)
-        outputs = np.tensordot(shares, by_style, 1).astype(np.float32)
-        real = np.arange(rows.count)
-        line = fit_line(
-            members.curves.columns,
-            inputs[real],
-            rows.target[real],
-            rows.weights_of(real),
-            held_rows,
+        by_variant = np.concatenate(result.held_outputs).reshape(-1, len(held), 3)
+        self.shares = _variant_shares(by_variant[..., 0] * root, target * root)
+        self.member_shares = np.repeat(self.shares, len(folds)) / len(folds)
+        outputs = np.tensordot(self.shares, by_variant, 1).astype(np.float32)
+        real, bases = np.arange(rows.count), members.embedding.bases
+        self.linear = fit_linear(
+            bases, self.inputs, rows.target[real], rows.weights_of(real), self.held_rows
         )
-        straight = line.predict(inputs[held], fold) if line else outputs[:, 0]
-        linear = _linear_share(root * (straight - outputs[:, 0]), root * (target - outputs[:, 0]))
-        outputs[:, 0] += linear * (straight - outputs[:, 0])
-        return cls(members, result, shares, held, fold, outputs, line, linear)
-
-    @property
-    def member_shares(self) -> Matrix:
-        folds = len(self.result.weights[0]) // len(self.shares)
-        return np.repeat(self.shares, folds) / folds
+        self.linear_share = 0.0
+        if self.linear:
+            difference = self.linear.predict(inputs[held], self._fold_of) - outputs[:, 0]
+            self.linear_share = _linear_share(root * difference, root * (target - outputs[:, 0]))
+            outputs[:, 0] += self.linear_share * difference
+        self.held_out = HeldOut(rows.features[held], target, outputs, self._out_of_fold)
 
     def networks(self, inputs: Floats) -> Floats:
-        """`[rows, 3]` from the networks alone."""
-        shares = self.member_shares
-        return _in_pieces(
-            self._members(shares > 0, lambda found: np.tensordot(shares[shares > 0], found, 1)),
-            inputs,
-        )
+        """Return the blended networks' outputs, `[rows, 3]`, without the linear model."""
+        shares, starts = self.member_shares, range(0, len(inputs), _PIECE_ROWS)
+        found = (self._run_members(inputs[at : at + _PIECE_ROWS]) for at in starts)
+        blended = [np.tensordot(shares[shares > 0], piece, 1) for piece in found]
+        return np.vstack(blended).astype(np.float32)
 
     def predict(self, inputs: Floats) -> Floats:
         found = self.networks(inputs)[:, 0]
-        if self.line:
-            found += self.linear * (self.line.predict(inputs) - found)
+        if self.linear:
+            found += self.linear_share * (self.linear.predict(inputs) - found)
         return found
 
-    def out_of_fold(self, inputs: Floats, places: slice) -> Floats:
-        """`[rows, 3]` for changed copies of the held rows at `places`."""
-        fold, used = self.fold[places], self.shares > 0
-        found = self._members(self.member_shares > 0, np.asarray)(inputs)
-        by_fold = np.tensordot(
-            self.shares[used], found.reshape(used.sum(), -1, *found.shape[1:]), 1
-        )
+    def _out_of_fold(self, positions: slice, features: Matrix) -> Floats:
+        """Return `[rows, 3]` for altered held-out rows, from the members that held each out."""
+        inputs, fold = np.asarray(self.preprocessor(features)), self._fold_of[positions]
+        shares = self.shares[self.shares > 0]
+        by_variant = self._run_members(inputs).reshape(len(shares), -1, len(inputs), 3)
+        by_fold = np.tensordot(shares, by_variant, 1)
         own: Floats = by_fold[fold, np.arange(len(inputs))].astype(np.float32)
-        if self.line and self.linear:
-            own[:, 0] += self.linear * (self.line.predict(inputs, fold) - own[:, 0])
+        if self.linear and self.linear_share:
+            own[:, 0] += self.linear_share * (self.linear.predict(inputs, fold) - own[:, 0])
         return own
 
-    def _members(
-        self, used: np.ndarray, then: Callable[[Floats], np.ndarray]
-    ) -> Callable[[Floats], Floats]:
-        weights = [tf.constant(weight[used]) for weight in self.result.weights]
-        return lambda inputs: then(np.asarray(self.members.forward(weights, inputs[None], None)))
+    def _run_members(self, inputs: Floats) -> Floats:
+        """Return `[members, rows, 3]` from the members that have a share."""
+        weights = [tf.constant(weight[self.member_shares > 0]) for weight in self.result.weights]
+        return np.asarray(self.members.forward(weights, inputs[None], None))
 
 
-def _in_pieces(run: Callable[[Floats], Floats], inputs: Floats) -> Floats:
-    starts = range(0, len(inputs), _PIECE_ROWS)
-    return np.vstack([run(inputs[at : at + _PIECE_ROWS]) for at in starts]).astype(np.float32)
+def _after_last_time(
+    features: Any, scaled: Any, trend: int | None, blend: _Blend, choices: TimeChoices
+) -> Any:
+    """Extrapolate the trend and widen the intervals. `trend` is its column, if there is one."""
+    slope, widening = (0.0, 0.0), choices.widening
+    if trend is not None and trend not in choices.unused:
+        dependence = PartialDependence.of(blend.predict, blend.inputs, trend)
+        slope = dependence.slope(choices.extrapolation)
+        # Both forward trials may fall in a calm period, so the whole table's variation counts too.
+        widening = max(widening, dependence.random_walk_std(choices.extrapolation))
+    # With no time among the features, every row is assumed to lie a typical distance ahead.
+    horizon = _TYPICAL_HORIZON if trend is None else blend.preprocessor.horizon(features)
+    return extrapolate(scaled, horizon, slope, widening)
 
 
-def _blend(guesses: np.ndarray, target: np.ndarray) -> Matrix:
-    """Each style's share: the one style or pair with the least error on `[styles, held rows]`."""
-    errors, alone = guesses.astype(np.float64) - target, np.eye(len(guesses))
+def _variant_shares(predicted: np.ndarray, target: np.ndarray) -> Matrix:
+    """From `[variants, rows]`, return the shares of the variant or pair with the least error."""
+    errors, alone = predicted.astype(np.float64) - target, np.eye(len(predicted))
     blends = [*alone]
-    for one, other in combinations(range(len(guesses)), 2):
-        apart = errors[other] - errors[one]
-        share = apart @ errors[other] / (apart @ apart or 1)
-        if _LEAST_SHARE < share < 1 - _LEAST_SHARE:
+    for one, other in combinations(range(len(predicted)), 2):
+        difference = errors[other] - errors[one]
+        share = difference @ errors[other] / (difference @ difference or 1)
+        if _MIN_SHARE < share < 1 - _MIN_SHARE:
             blends.append(share * alone[one] + (1 - share) * alone[other])
     best: Matrix = min(blends, key=lambda shares: float(np.square(shares @ errors).sum()))
     return best
 
 
-def _linear_share(apart: Matrix, residuals: Matrix) -> float:
-    """The line's best share of the answer. Near either end, chance could explain the rest."""
-    share = float(apart @ residuals / (apart @ apart or 1))
-    return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else share
+def _linear_share(difference: Matrix, residuals: Matrix) -> float:
+    """Return the least-squares share, rounded to 0 or 1 where chance could explain the rest."""
+    share = float(difference @ residuals / (difference @ difference or 1))
+    return 0.0 if share < _MIN_SHARE else 1.0 if share > 1 - _MIN_SHARE else share

@@ -16,17 +16,18 @@ from mlpserve_training.recipe.sections import Limits
 
 @dataclass(frozen=True)
 class Fitted:
-    model: Any  # Keras: `features` to a mapping of outputs
-    folds: Sequence[Fold]  # rows of the dataset's training part; one pair for each fold
-    # For each fold, the predictions for its held rows. None where the one member is the model.
+    model: Any  # a Keras model from `features` to a mapping of outputs
+    folds: Sequence[Fold]  # indices into the dataset's training part
+    # These are each fold's out-of-fold predictions, or None if the model is a single network.
     held_predictions: Sequence[Matrix] | None
     fit: Fit
     loss: str  # what the fit's curves measure
     layers: Sequence[LayerSummary]
     facts: dict[str, str] = field(default_factory=dict)
     members: int = 1
-    bounds: Limits = field(default_factory=Limits)  # on the answers, declared or inferred
-    styles: tuple[str, ...] = ()  # that the default model's blend uses
+    # on the predictions, whether declared or inferred
+    bounds: Limits = field(default_factory=Limits)
+    variants: tuple[str, ...] = ()  # the hyperparameter variants in the default model's blend
 
     @property
     def curves(self) -> dict[str, list[float]]:

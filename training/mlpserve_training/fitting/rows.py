@@ -1,4 +1,4 @@
-"""The training rows as the default model's networks take them."""
+"""The default model's training rows, augmented with missing values."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,18 +12,18 @@ from mlpserve_training.networks.encoding import Floats
 from mlpserve_training.networks.outputs import TargetScale
 from mlpserve_training.recipe.sections import Recipe
 
-ENOUGH_SHARE = 0.03  # of the rows, lacking a feature, to learn from
+MIN_NULL_SHARE = 0.03  # The networks learn a feature's null from at least this share of rows.
 
-_ENOUGH_ROWS = 40
-_MOST_COPIES = 0.2  # of the rows, for all features together
+_MIN_NULL_ROWS = 40
+_MAX_COPIES = 0.2  # as a share of the rows, for all features together
 
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """The table's `count` rows, and then copies of some that each lack a feature which may be null.
+    """The table's `count` rows, followed by copies in which one nullable feature is masked.
 
-    Without the copies, a null that the table hardly shows would be answered as the median is, and
-    with the same narrow interval.
+    Without the copies, a null that is rare in the table would get the median's prediction and the
+    same narrow interval.
     """
 
     features: Matrix  # the graph's input
@@ -37,28 +37,24 @@ class TrainingRows:
     def of(cls, dataset: Dataset, recipe: Recipe) -> Self:
         train, schema = dataset.train, dataset.schema
         takes_null = np.array([feature.takes_null for feature in schema.features])
-        lacking = max(ENOUGH_SHARE * len(train), _ENOUGH_ROWS) - np.isnan(train.features).sum(
-            axis=0
-        )
-        wanted = np.maximum(lacking, 0) * takes_null
-        share = min(_MOST_COPIES * len(train) / (wanted.sum() or 1), 1)
+        nulls = np.isnan(train.features).sum(axis=0)
+        enough = max(MIN_NULL_SHARE * len(train), _MIN_NULL_ROWS)
+        wanted = np.maximum(enough - nulls, 0) * takes_null
+        share = min(_MAX_COPIES * len(train) / (wanted.sum() or 1), 1)
         counts = np.ceil(wanted * share).astype(int)
         sources = np.random.default_rng(recipe.seed).integers(len(train), size=counts.sum())
         rows = train.take(np.concatenate([np.arange(len(train)), sources]))
-        rows.features[np.arange(len(train), len(rows)), np.arange(len(counts)).repeat(counts)] = (
-            np.nan
-        )
+        masked = np.arange(len(counts)).repeat(counts)
+        rows.features[np.arange(len(train), len(rows)), masked] = np.nan
         scale = TargetScale.of(train.target, recipe.preprocessing)
-        return cls(
-            rows.inputs(schema), scale.apply(rows.target), rows.weights, scale, len(train), sources
-        )
+        target = scale.apply(rows.target)
+        return cls(rows.inputs(schema), target, rows.weights, scale, len(train), sources)
 
     def with_copies(self, fold: Fold) -> Fold:
-        """A copy is fitted on where its source is, and is never held back."""
+        """Add the copies of the fold's fitted rows. A copy is never held out."""
         rows, held = fold
-        return np.concatenate(
-            [rows, self.count + np.flatnonzero(np.isin(self.sources, rows))]
-        ), held
+        copies = self.count + np.flatnonzero(np.isin(self.sources, rows))
+        return np.concatenate([rows, copies]), held
 
     def weights_of(self, rows: Indices) -> Matrix:
         return np.ones(len(rows)) if self.weights is None else self.weights[rows]

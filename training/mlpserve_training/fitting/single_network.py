@@ -11,7 +11,7 @@ from mlpserve_training.backend import keras, tf
 from mlpserve_training.data.dataset import Dataset
 from mlpserve_training.data.split import holdout
 from mlpserve_training.fitting.fitted import Fitted, require_finite
-from mlpserve_training.fitting.intervals import PARTS, Held, calibrated, with_reaches
+from mlpserve_training.fitting.intervals import SOFTPLUS_HEAD, HeldOut, calibrated, with_pinball
 from mlpserve_training.fitting.loop import Fit, FitSettings, Loss, Progress, fit
 from mlpserve_training.fitting.optimisers import Optimiser
 from mlpserve_training.networks.dense import DenseStack, dense
@@ -22,7 +22,7 @@ from mlpserve_training.recipe.sections import Fitting, Network, Recipe
 
 
 class NetworkFitter:
-    """A recipe's rows, split and encoded once, on which any networks can then be fitted."""
+    """Splits and encodes a recipe's rows once, so that many networks can be fitted on them."""
 
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
         self.dataset, self.recipe = dataset, recipe
@@ -32,7 +32,7 @@ class NetworkFitter:
         self.features = train.inputs(dataset.schema)
         self.encoder = Encoder(dataset, self.features[self.fold[0]], recipe.preprocessing.scaling)
         self.scale = TargetScale.of(train.target[self.fold[0]], recipe.preprocessing)
-        self.inputs: Floats = np.asarray(self.encoder.narrow(self.features))
+        self.inputs: Floats = np.asarray(self.encoder.scale(self.features))
         self.target = self.scale.apply(train.target)
         self.unit = float(self.target.std()) or 1.0
 
@@ -46,9 +46,9 @@ class NetworkFitter:
         fitting, seed = self.recipe.fitting, self.recipe.seed
         loss, outputs = _loss(fitting, self.scale), 1
         if self.recipe.intervals:
-            loss, outputs = with_reaches(loss, self.recipe.serving.coverage, self.unit), 3
+            loss, outputs = with_pinball(loss, self.recipe.serving.coverage, self.unit), 3
         stack = DenseStack(networks, self.encoder.width, self.encoder.expand, seed, outputs)
-        plan = FitSettings(
+        settings = FitSettings(
             loss=loss,
             optimiser=Optimiser(
                 fitting.optimiser,
@@ -63,22 +63,21 @@ class NetworkFitter:
             keep_best=fitting.keep == "best",
             deadline=deadline,
         )
-        return stack, fit(
-            stack, self.inputs, self.target, [self.fold], plan, progress, self.dataset.train.weights
-        )
+        weights = self.dataset.train.weights
+        return stack, fit(stack, self.inputs, self.target, [self.fold], settings, progress, weights)
 
 
 def train_network(
     dataset: Dataset, recipe: Recipe, network: Network, deadline: float, progress: Progress | None
 ) -> Fitted:
-    trial = NetworkFitter(dataset, recipe)
-    stack, result = trial.fit([network], [recipe.fitting.rate], deadline, progress)
+    fitter = NetworkFitter(dataset, recipe)
+    stack, result = fitter.fit([network], [recipe.fitting.rate], deadline, progress)
     require_finite(result, "try a lower fitting.rate, or scale the features and the target")
     weights = stack.member(result.weights, 0)
-    weights[0] = trial.encoder.average_unseen(*weights[0])
+    weights[0] = fitter.encoder.average_unseen(*weights[0])
 
-    features = keras.Input((trial.features.shape[1],), dtype="float64", name="features")
-    values = trial.encoder.expand(trial.encoder.narrow(features))
+    features = keras.Input((fitter.features.shape[1],), dtype="float64", name="features")
+    values = fitter.encoder.expand(fitter.encoder.scale(features))
     layers = []
     for at, (layer, (kernel, bias)) in enumerate(zip(network.layers, weights, strict=False), 1):
         values = dense(values, kernel, bias, layer.activation, f"dense_{at}")
@@ -92,18 +91,18 @@ def train_network(
         kept = [*map(tf.constant, result.weights)]
 
         def rerun(_: slice, inputs: Matrix) -> Floats:
-            return np.asarray(stack.forward(kept, trial.encoder.narrow(inputs)[None], None)[0])
+            return np.asarray(stack.forward(kept, fitter.encoder.scale(inputs)[None], None)[0])
 
-        held = Held(trial.features[rows], trial.target[rows], result.held_outputs[0], rerun)
-        parts = dense(values, kernel @ PARTS, bias @ PARTS, "linear", "output")
+        held = HeldOut(fitter.features[rows], fitter.target[rows], result.held_outputs[0], rerun)
+        parts = dense(values, kernel @ SOFTPLUS_HEAD, bias @ SOFTPLUS_HEAD, "linear", "output")
         scaled = calibrated(features, parts, dataset.schema, held, recipe.serving.coverage)
     else:
         scaled = dense(values, kernel, bias, "linear", "output")
-    outputs = named(answers(features, scaled, trial.scale, dataset.schema, recipe.serving))
+    outputs = named(answers(features, scaled, fitter.scale, dataset.schema, recipe.serving))
     loss = {"mse": "MSE", "mae": "MAE", "huber": "Huber loss"}[recipe.fitting.loss]
     model = keras.Model(features, outputs, name="network")
-    measured, bounds = f"{loss} of {trial.scale.name}", recipe.serving.bounds
-    return Fitted(model, [trial.fold], None, result, measured, layers, bounds=bounds)
+    measured, bounds = f"{loss} of {fitter.scale.name}", recipe.serving.bounds
+    return Fitted(model, [fitter.fold], None, result, measured, layers, bounds=bounds)
 
 
 def _loss(fitting: Fitting, scale: TargetScale) -> Loss:

@@ -1,6 +1,6 @@
-"""From the graph's input to what a dense network takes.
+"""Imputing, scaling and one-hot encoding, between the graph's input and a dense network.
 
-Written once in `keras.ops`, so the same steps run on a batch in training and in the exports.
+The steps are written once in `keras.ops`, so training and the exports run the same code.
 """
 
 from typing import Any
@@ -11,18 +11,19 @@ from numpy.typing import NDArray
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.backend import keras
 from mlpserve_training.data.dataset import Dataset, GraphColumns
+from mlpserve_training.data.split import thin
 
 ops = keras.ops
 Floats = NDArray[np.float32]
 
 MISSING_LEVEL = -2.0
-# Far beyond any real value, yet a network's float32 sums of such values stay finite.
+# This is far beyond any real value, yet a network's float32 sums of it stay finite.
 _CEILING = 1e18
 _STATISTICS_ROWS = 200_000
 
 
 def take(values: Any, columns: Any) -> Any:
-    """The given columns of `[rows, columns]`, with no node in the graph if that is all of them."""
+    """Select columns of `[rows, columns]`. Selecting all of them adds no graph node."""
     indices = np.asarray(columns, dtype=np.int32)
     if np.array_equal(indices, np.arange(values.shape[1])):
         return values
@@ -34,20 +35,20 @@ def join(blocks: list[Any]) -> Any:
 
 
 def affine(values: Any, offset: Matrix, factor: Matrix) -> Any:
-    """`(values - offset) * factor`, with no node for a step that changes nothing."""
+    """Return `(values - offset) * factor`, with no graph node for a step that changes nothing."""
     if offset.any():
         values = ops.subtract(values, offset)
     return values if (factor == 1).all() else ops.multiply(values, factor)
 
 
 def known(column: Matrix) -> Matrix:
-    """A column's values without the missing ones, thinned if it is long; never empty."""
+    """Return a column's non-missing values, thinned if there are many, or else a single zero."""
     present = column[~np.isnan(column)]
-    return present[:: -(-len(present) // _STATISTICS_ROWS)] if len(present) else np.zeros(1)
+    return thin(present, _STATISTICS_ROWS) if len(present) else np.zeros(1)
 
 
 class Encoder:
-    """Imputing, scaling, angles and one-hot, by the statistics of `inputs`: the fitted rows."""
+    """Preprocesses the graph's input, using statistics of `inputs`, the rows that are fitted."""
 
     def __init__(self, dataset: Dataset, inputs: Matrix, scaling: str) -> None:
         self.columns = columns = GraphColumns(dataset)
@@ -68,30 +69,30 @@ class Encoder:
         self._first_level = len(columns.numbers) + 2 * len(columns.periods)
         self.width = self._first_level + sum(len(found) for found, _ in self._levels.values())
 
-    def narrow(self, features: Any) -> Any:
-        """float64 `[rows, columns]` to float32: filled, and centred before precision is lost."""
+    def scale(self, features: Any) -> Any:
+        """Impute and scale `[rows, columns]` in float64, to keep precision, and return float32."""
         if self._imputes:
             features = ops.where(ops.isnan(features), self._fill, features)
-        narrowed = ops.cast(affine(features, self._offset, self._factor), "float32")
-        return ops.clip(narrowed, -_CEILING, _CEILING)
+        scaled = ops.cast(affine(features, self._offset, self._factor), "float32")
+        return ops.clip(scaled, -_CEILING, _CEILING)
 
-    def expand(self, narrowed: Any) -> Any:
-        """`[rows, columns]` to `[rows, width]`: numbers, then sines and cosines, then one-hot."""
+    def expand(self, scaled: Any) -> Any:
+        """Map `[rows, columns]` to `[rows, width]`: numbers, sines and cosines, then one-hot."""
         columns, blocks = self.columns, []
         if columns.numbers:
-            blocks.append(take(narrowed, columns.numbers))
+            blocks.append(take(scaled, columns.numbers))
         if columns.periods:
-            turns = take(narrowed, [*columns.periods])
-            blocks += [ops.sin(turns), ops.cos(turns)]
+            radians = take(scaled, [*columns.periods])
+            blocks += [ops.sin(radians), ops.cos(radians)]
         if self._levels:
             sources = [index for index, (found, _) in self._levels.items() for _ in found]
             levels = np.concatenate([found for found, _ in self._levels.values()])
-            hot = ops.equal(take(narrowed, sources), levels.astype(np.float32))
+            hot = ops.equal(take(scaled, sources), levels.astype(np.float32))
             blocks.append(ops.cast(hot, "float32"))
         return join(blocks)
 
     def average_unseen(self, kernel: Floats, bias: Floats) -> tuple[Floats, Floats]:
-        """Restate a first layer so that no level at all acts as the average level would.
+        """Recentre a first layer so that an all-zero one-hot block acts as the average level.
 
         A known level gives the same sums as before.
         """

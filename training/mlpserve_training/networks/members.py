@@ -1,4 +1,4 @@
-"""The default model's networks: stacked for training, then rebuilt as plain Keras layers."""
+"""The default model's networks, stacked for training and then rebuilt as plain Keras layers."""
 
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -10,194 +10,201 @@ import numpy as np
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.data.dataset import Dataset
+from mlpserve_training.data.split import thin
 from mlpserve_training.networks.embedding import (
-    Curves,
-    category_shapes,
-    number_shapes,
-    side_by_side,
+    Embedding,
+    batched_dense,
+    category_bases,
+    number_basis,
 )
 from mlpserve_training.networks.encoding import Encoder, Floats, join, known, take
-from mlpserve_training.networks.sizing import Design, Style
+from mlpserve_training.networks.presets import Architecture, Hyperparameters
 from mlpserve_training.networks.stack import Weight
 from mlpserve_training.networks.summary import LayerSummary
 
 ops = keras.ops
 
 _SAMPLE_ROWS = 2000
-_CURVE_DECAY = 0.05
-# A gate closes unless its gradient holds it open, which removes columns that are only noise.
-_GATE_RATE = 4.0
-_GATE_THRESHOLD = 0.08
-_LEVEL_START = 0.05
-_LEVEL_RATE = 2.0
-_LEVEL_THRESHOLD = 0.25  # times that of a wave
-_LEAST_LEVELS_AT_ONCE = 12
-_REACH_RATE = 3.0
-_KINK_SHIFT = 2  # times a unit's range; the curves go on for one range beyond the rows
+_EMBEDDING_DECAY = 0.05
+# L1 feature selection: each curve's scale is soft-thresholded after each step, so the scales of a
+# column that is only noise fall to zero.
+_SCALE_RATE, _SCALE_THRESHOLD = 4.0, 0.08
+_LEVEL_INITIAL_STD, _LEVEL_RATE = 0.05, 2.0
+_LEVEL_THRESHOLD = 0.25  # as a multiple of a cosine coefficient's
+_MIN_LEVELS_PER_BASIS = 12
+_HALF_WIDTH_RATE = 3.0
+_BREAKPOINT_SHIFT = 2  # in ranges of a unit's input; the embedding extrapolates for one range
 
 
-class Signals:
-    """The graph's input as float32 columns: its own, angles' sines and cosines, and gap flags."""
+class Preprocessor:
+    """Maps the graph's float64 input to the members' float32 input, `[rows, count]`.
+
+    It holds the robustly scaled columns, the sines and cosines of angles, and missing-value flags.
+    `numbers` and `categories` index those to embed, and omit any that derive from `unused` columns.
+    """
 
     def __init__(self, dataset: Dataset, features: Matrix, unused: Collection[int] = ()) -> None:
-        """`numbers` and `categories` leave out whatever is made from the `unused` columns."""
         self._encoder = Encoder(dataset, features, "robust")
         columns = self._encoder.columns
         self._angles = [*columns.periods]
-        gaps = np.isnan(features).any(axis=0)
-        self._gaps = [index for index in np.flatnonzero(gaps) if index not in columns.categories]
-        self._sources = np.array([*range(columns.count), *self._angles * 2, *self._gaps])
-        flags, self.count = columns.count + 2 * len(self._angles), len(self._sources)
-        gone = self.made_from(unused)
-        # A calendar part's own curve can single out one hour or weekday, where a wave cannot.
-        numbers = [*columns.numbers, *columns.calendar, *range(columns.count, flags)]
-        self.numbers = [at for at in numbers if at not in gone]
-        self.categories = [
-            at for at in (*columns.categories, *range(flags, self.count)) if at not in gone
-        ]
+        incomplete = np.flatnonzero(np.isnan(features).any(axis=0))
+        self._flagged = [index for index in incomplete if index not in columns.categories]
+        self._sources = np.array([*range(columns.count), *self._angles * 2, *self._flagged])
+        first_flag, self.count = columns.count + 2 * len(self._angles), len(self._sources)
+        omitted = self.derived_from(unused)
+        # A calendar part is embedded as a number too, since a sine cannot single out one hour.
+        numbers = [*columns.numbers, *columns.calendar, *range(columns.count, first_flag)]
+        categories = [*columns.categories, *range(first_flag, self.count)]
+        self.numbers = [at for at in numbers if at not in omitted]
+        self.categories = [at for at in categories if at not in omitted]
         self.width = len(self.numbers) + len(self.categories)
-        sample = features[:: -(-len(features) // _SAMPLE_ROWS)]
+        sample = thin(features, _SAMPLE_ROWS)
         self.continuous = [at for at in columns.numbers if len(np.unique(sample[:, at])) > 2]
-        # Outside the table's times the networks see its first or last, and `beyond` says how far.
-        self._trend, self._ends = (
-            columns.trend,
-            np.array([[-1e30], [1e30]], np.float32).repeat(columns.count, 1),
-        )
+        # The trend column is clipped to the table's time span, and `horizon` gives the excess.
+        self._trend = columns.trend
+        self._limits = np.array([[-1e30], [1e30]], np.float32).repeat(columns.count, 1)
         if self._trend is not None:
             ends = np.array([np.nanmin(features, axis=0), np.nanmax(features, axis=0)])
-            self._ends[:, self._trend] = np.asarray(self._encoder.narrow(ends))[:, self._trend]
+            self._limits[:, self._trend] = np.asarray(self._encoder.scale(ends))[:, self._trend]
 
-    def made_from(self, columns: Collection[int]) -> list[int]:
+    def derived_from(self, columns: Collection[int]) -> list[int]:
+        """Return the indices of the results that are computed from these graph columns."""
         return np.flatnonzero(np.isin(self._sources, [*columns])).tolist()
 
     def __call__(self, features: Any) -> Any:
-        narrowed = self._encoder.narrow(features)
+        scaled = self._encoder.scale(features)
         if self._trend is not None:
-            narrowed = ops.maximum(ops.minimum(narrowed, self._ends[1]), self._ends[0])
-        blocks = [narrowed]
+            scaled = ops.maximum(ops.minimum(scaled, self._limits[1]), self._limits[0])
+        blocks = [scaled]
         if self._angles:
-            turns = take(blocks[0], self._angles)
-            blocks += [ops.sin(turns), ops.cos(turns)]
-        if self._gaps:
-            blocks.append(take(ops.cast(ops.isnan(features), "float32"), self._gaps))
+            radians = take(scaled, self._angles)
+            blocks += [ops.sin(radians), ops.cos(radians)]
+        if self._flagged:
+            blocks.append(take(ops.cast(ops.isnan(features), "float32"), self._flagged))
         return join(blocks)
 
-    def beyond(self, features: Any) -> Any:
-        """`[rows, 1]`: how many of the table's spans each row lies after its end, up to one."""
-        first, last = map(float, self._ends[:, self._trend])
-        trend = take(self._encoder.narrow(features), [self._trend])
+    def horizon(self, features: Any) -> Any:
+        """Return `[rows, 1]`: each row's time after the table's end, in table spans, at most 1."""
+        first, last = map(float, self._limits[:, self._trend])
+        trend = take(self._encoder.scale(features), [self._trend])
         return ops.clip((trend - last) * (1 / (last - first or 1)), 0.0, 1.0)
 
 
-class Members:
-    """One network for each of `styles`. Weights: gates, amounts, then kernels and biases."""
+class MemberStack:
+    """One ReLU network for each of `settings`, with a prediction and two half-widths as outputs.
+
+    The weights are the embedding's scales and coefficients, and then each layer's kernel,
+    `[members, inputs, units]`, and bias, `[members, 1, units]`.
+    """
 
     def __init__(
-        self, signals: Signals, inputs: Floats, design: Design, styles: Sequence[Style], seed: int
+        self,
+        preprocessor: Preprocessor,
+        inputs: Floats,
+        architecture: Architecture,
+        settings: Sequence[Hyperparameters],
+        seed: int,
     ) -> None:
-        shapes = [
-            number_shapes(index, known(inputs[:, index].astype(np.float64)), design.pieces)
-            for index in signals.numbers
+        self.settings, count, segments = settings, len(settings), architecture.segments
+        bases = [
+            number_basis(index, known(inputs[:, index].astype(np.float64)), segments)
+            for index in preprocessor.numbers
         ]
-        for index in signals.categories:
+        for index in preprocessor.categories:
             codes = inputs[:, index].astype(np.float64)
-            shapes += category_shapes(index, codes, max(design.pieces, _LEAST_LEVELS_AT_ONCE))
-        self.curves = curves = Curves(shapes, design.curves)
-        self._sizes = [curves.width, *design.units, 3]
-        settings = np.array([[s.decay, s.curve_rate, s.falloff, s.threshold] for s in styles])
-        decay, rate, falloff, threshold = settings.astype(np.float32).T[..., None, None, None]
-        by_wave = rate * np.arange(1, curves.size[-1] + 1) ** -falloff
+            bases += category_bases(index, codes, max(segments, _MIN_LEVELS_PER_BASIS))
+        self.embedding = Embedding(bases, architecture.curves)
+        self._sizes = [self.embedding.width, *architecture.units, 3]
+        numeric, shape = self.embedding.numeric, (count, *self.embedding.shape)
+        table = [[s.decay, s.cosine_rate, s.falloff, s.threshold] for s in settings]
+        decay, rate, falloff, threshold = np.array(table, np.float32).T[..., None, None, None]
+        by_frequency = rate * np.arange(1, shape[-1] + 1) ** -falloff
         # A level's embedding starts at random. From zero, a table of categories alone would give
         # every unit a sum of zero, and so no gradient.
-        levels = np.random.default_rng([seed, 1]).normal(
-            0, _LEVEL_START, (len(styles), *curves.size)
-        )
+        levels = np.random.default_rng([seed, 1]).normal(0, _LEVEL_INITIAL_STD, shape)
         self.weights = [
             Weight(
-                np.ones((len(styles), *curves.size[:2], 1), np.float32),
-                _GATE_RATE,
-                _CURVE_DECAY,
-                threshold=np.float32(_GATE_THRESHOLD) * (threshold > 0),
+                np.ones((*shape[:3], 1), np.float32),
+                _SCALE_RATE,
+                _EMBEDDING_DECAY,
+                threshold=np.float32(_SCALE_THRESHOLD) * (threshold > 0),
             ),
             Weight(
-                (~curves.waves * levels).astype(np.float32),
-                np.where(curves.waves, by_wave, _LEVEL_RATE).astype(np.float32),
-                _CURVE_DECAY,
-                threshold=threshold
-                * np.where(curves.waves, 1, _LEVEL_THRESHOLD).astype(np.float32),
+                (~numeric * levels).astype(np.float32),
+                np.where(numeric, by_frequency, _LEVEL_RATE).astype(np.float32),
+                _EMBEDDING_DECAY,
+                threshold=threshold * np.where(numeric, 1, _LEVEL_THRESHOLD).astype(np.float32),
             ),
         ]
-        random = np.random.default_rng(seed)
+        random, decay = np.random.default_rng(seed), decay[..., 0]
         for fan_in, units in pairwise(self._sizes[:-1]):
-            kernel = random.normal(0, fan_in**-0.5, (len(styles), fan_in, units))
+            kernel = random.normal(0, fan_in**-0.5, (count, fan_in, units))
             self.weights += [
-                Weight(kernel.astype(np.float32), decay=decay[..., 0], orthogonal=True),
-                Weight(np.zeros((len(styles), 1, units), np.float32), decay=0),
+                Weight(kernel.astype(np.float32), decay=decay, muon=True),
+                Weight(np.zeros((count, 1, units), np.float32), decay=0),
             ]
-        # A reach is the logarithm of a small width, so it has further to go than the prediction.
-        rates, decays = np.array([[1, _REACH_RATE, _REACH_RATE], [1, 0.1, 0.1]], np.float32)
+        # Before its softplus, a small half-width is far below zero, so those outputs learn faster.
+        rates, decays = np.array([[1, *[_HALF_WIDTH_RATE] * 2], [1, 0.1, 0.1]], np.float32)
         self.weights += [
-            Weight(
-                np.zeros((len(styles), self._sizes[-2], 3), np.float32),
-                rates,
-                decays * decay[..., 0],
-            ),
-            Weight(np.zeros((len(styles), 1, 3), np.float32), rates, 0),
+            Weight(np.zeros((count, self._sizes[-2], 3), np.float32), rates, decays * decay),
+            Weight(np.zeros((count, 1, 3), np.float32), rates, 0),
         ]
 
     def forward(self, weights: Sequence[Any], inputs: Any, seed: Any | None) -> Any:
-        return self._sums(weights, inputs)[-1]
+        return self._preactivations(weights, inputs)[-1]
 
-    def _sums(self, weights: Sequence[Any], inputs: Any) -> list[Any]:
-        """Each layer's values before its activation."""
-        sums = [self.curves.forward(weights[0], weights[1], inputs) @ weights[2] + weights[3]]
+    def _preactivations(self, weights: Sequence[Any], inputs: Any) -> list[Any]:
+        sums = [self.embedding.forward(weights[0], weights[1], inputs) @ weights[2] + weights[3]]
         for kernel, bias in zip(weights[4::2], weights[5::2], strict=True):
             sums.append(tf.nn.relu(sums[-1]) @ kernel + bias)
         return sums
 
-    def straightened(
+    def shift_breakpoints(
         self, weights: list[Floats], batches: Iterable[Floats], deadline: float
     ) -> list[Floats]:
-        """Weights that answer these rows as before, with the kinks that no row reaches moved away.
+        """Move away the ReLU breakpoints that no row crosses. These rows' outputs do not change.
 
-        Fitting pushes a kink that it has no use for just past the last row, where it bends a trend.
-        Nothing moves unless every row is seen by the deadline.
+        Fitting leaves an unneeded breakpoint just beyond the data, where it bends an extrapolated
+        trend. If the deadline passes before every batch is seen, nothing moves.
         """
-        tensors, ends = [*map(tf.constant, weights)], []
+        tensors, extremes = [*map(tf.constant, weights)], []
         for batch in batches:
             if time.monotonic() > deadline:
                 return weights
-            hidden = self._sums(tensors, batch[None])[:-1]
-            ends.append([(tf.reduce_min(sums, 1), tf.reduce_max(sums, 1)) for sums in hidden])
+            hidden = self._preactivations(tensors, batch[None])[:-1]
+            extremes.append([(tf.reduce_min(sums, 1), tf.reduce_max(sums, 1)) for sums in hidden])
         moved = [np.array(weight) for weight in weights]
         kernels, biases = moved[2::2], moved[3::2]
-        for at, layer in enumerate(map(np.array, zip(*ends, strict=True))):
+        for at, layer in enumerate(map(np.array, zip(*extremes, strict=True))):
             low, high = layer.min(axis=(0, 1))[:, None], layer.max(axis=(0, 1))[:, None]
-            always_on, always_off = _KINK_SHIFT * (high - low) * [low > 0, high < 0]
+            always_on, always_off = _BREAKPOINT_SHIFT * (high - low) * [low > 0, high < 0]
             biases[at] += always_on - always_off
             biases[at + 1] -= always_on @ kernels[at + 1]
         return moved
 
-    def rebuild(self, weights: Sequence[Floats], shares: Matrix, ramps: Any, head: Floats) -> Any:
-        """The members' outputs, added up in `shares` and multiplied by `head`, as Keras layers.
+    def to_keras(
+        self, weights: Sequence[Floats], shares: Matrix, encoded: Any, head: Floats
+    ) -> Any:
+        """Blend the members by `shares` and multiply by `head`, `[3, outputs]`, in Keras layers.
 
-        As `relu(x + b) = max(x, -b) + b`, each bias is passed on to the next layer, and a layer of
-        all members is two nodes.
+        `encoded` comes from `Embedding.encode`. Since `relu(x + b) = max(x, -b) + b`, each bias is
+        deferred to the next layer, and a layer of all members takes two graph nodes.
         """
-        gates, amounts, *layers = (weight[shares > 0] for weight in weights)
-        values = self.curves.rebuild(gates, amounts, ramps)
+        scales, coefficients, *layers = (weight[shares > 0] for weight in weights)
+        values = self.embedding.to_keras(scales, coefficients, encoded)
         last = shares[shares > 0, None, None].astype(np.float32) * head
         kernels, biases = [*layers[:-2:2], layers[-2] @ last], [*layers[1:-2:2], layers[-1] @ last]
-        owed = np.zeros((len(amounts), 1, self.curves.width), np.float32)
+        deferred = np.zeros((len(scales), 1, self.embedding.width), np.float32)
         for at, (kernel, bias) in enumerate(zip(kernels, biases, strict=True), 1):
-            values, owed = side_by_side(values, kernel, f"members_{at}"), owed @ kernel + bias
+            values = batched_dense(values, kernel, f"members_{at}")
+            deferred = deferred @ kernel + bias
             if at < len(kernels):
-                values = ops.maximum(values, -owed)
-        return ops.add(ops.sum(values, axis=(0, 1)), owed.sum(axis=(0, 1)))
+                values = ops.maximum(values, -deferred)
+        return ops.add(ops.sum(values, axis=(0, 1)), deferred.sum(axis=(0, 1)))
 
     def describe(self, members: int) -> list[LayerSummary]:
-        curves = self.curves
-        layers = [LayerSummary("piecewise-linear embedding", curves.width, members * curves.count)]
+        width, parameters = self.embedding.width, members * self.embedding.parameters
+        layers = [LayerSummary("piecewise-linear embedding", width, parameters)]
         for at, (fan_in, units) in enumerate(pairwise(self._sizes), 2):
             name, activation = ("output", "linear") if at == len(self._sizes) else ("dense", "relu")
             layers.append(LayerSummary(name, units, members * (fan_in + 1) * units, activation))

@@ -16,7 +16,7 @@ from mlpserve_training.recipe.sections import Limits, Preprocessing, Serving
 
 ops = keras.ops
 
-# How far beyond the training range a log target's answer may go: e**20 times.
+# A log target's prediction is capped at e**20 times the highest training value.
 _LOG_MARGIN = 20.0
 
 
@@ -28,7 +28,7 @@ class TargetScale:
     centre: float
     spread: float
     highest: float
-    shift: float = 0  # added before the logarithm if there are zeros: the least value above them
+    shift: float = 0  # If the target has zeros, its least positive value is added before the log.
 
     @classmethod
     def of(cls, target: Matrix, preprocessing: Preprocessing) -> Self:
@@ -52,50 +52,49 @@ class TargetScale:
     def invert(self, scaled: Any) -> Any:
         values = ops.cast(scaled, "float64")
         if self.spread != 1:
-            values = ops.multiply(values, _exact(self.spread))
+            values = ops.multiply(values, _float64(self.spread))
         if self.centre:
-            values = ops.add(values, _exact(self.centre))
+            values = ops.add(values, _float64(self.centre))
         if self.log:
-            values = ops.exp(ops.minimum(values, _exact(self.highest + _LOG_MARGIN)))
+            values = ops.exp(ops.minimum(values, _float64(self.highest + _LOG_MARGIN)))
         if self.shift:
-            values = ops.maximum(ops.subtract(values, _exact(self.shift)), _exact(0))
+            values = ops.maximum(ops.subtract(values, _float64(self.shift)), _float64(0))
         return values
 
 
 def answers(
     features: Any, scaled: Any, scale: TargetScale, schema: Schema, serving: Serving
 ) -> Any:
-    """`scaled` is `[rows, outputs]`. Each step keeps the order of a row's outputs."""
+    """Unscale `[rows, outputs]` and apply bounds and rules. A row's outputs stay in order."""
     values = scale.invert(scaled)
     if serving.bounds.maximum is not None:
-        values = ops.minimum(values, _exact(serving.bounds.maximum))
+        values = ops.minimum(values, _float64(serving.bounds.maximum))
     if serving.bounds.minimum is not None:
-        values = ops.maximum(values, _exact(serving.bounds.minimum))
+        values = ops.maximum(values, _float64(serving.bounds.minimum))
     for rule in reversed(serving.rules):
         tests = [test for condition in rule.when for test in _tests(features, schema, condition)]
-        values = ops.where(reduce(ops.logical_and, tests), _exact(rule.predict), values)
+        values = ops.where(reduce(ops.logical_and, tests), _float64(rule.predict), values)
     return values
 
 
 def named(values: Any) -> dict[str, Any]:
     count = values.shape[1]
-    return dict(
-        zip(OUTPUTS, ops.split(values, count, axis=1) if count > 1 else [values], strict=False)
-    )
+    columns = ops.split(values, count, axis=1) if count > 1 else [values]
+    return dict(zip(OUTPUTS, columns, strict=False))
 
 
-def _exact(value: float) -> Matrix:
-    """Keras would take a Python number, or a NumPy scalar that it has saved, as float32."""
+def _float64(value: float) -> Matrix:
+    """Wrap a constant, since Keras takes a Python number or a saved NumPy scalar as float32."""
     return np.array([value], dtype=np.float64)
 
 
 def _tests(features: Any, schema: Schema, condition: Condition) -> list[Any]:
-    """Boolean `[rows, 1]` tensors that must all hold. A missing value passes no comparison."""
+    """Return boolean `[rows, 1]` tensors that must all hold. A null passes no comparison."""
     index = [feature.name for feature, _ in schema.graph_columns].index(condition.column)
     feature, column = schema.graph_columns[index][0], take(features, [index])
 
     def constant(value: Any) -> Matrix:
-        return _exact(value if feature.numeric else feature.encode(value))
+        return _float64(value if feature.numeric else feature.encode(value))
 
     tests = [
         compare(column, constant(value))
@@ -114,10 +113,10 @@ def _tests(features: Any, schema: Schema, condition: Condition) -> list[Any]:
 
 
 def inferred_bounds(target: Matrix, declared: Limits) -> Limits:
-    """The declared bounds or, for an open end, the target's whole range beyond its last value.
+    """Complete the declared bounds. An open end lies one range beyond the target's extreme value.
 
-    An end at which rows pile up is a bound itself, and so is zero for an amount: a target that is
-    never negative and is skewed to the right.
+    An extreme value at which rows pile up is itself the bound. Zero is the lower bound of a target
+    that is never negative and is skewed to the right.
     """
     values, counts = np.unique(target, return_counts=True)
     low, high = values[0] - np.ptp(values), values[-1] + np.ptp(values)

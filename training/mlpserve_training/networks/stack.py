@@ -9,13 +9,13 @@ from mlpserve_training.networks.encoding import Floats
 
 @dataclass(frozen=True)
 class Weight:
-    """One array of weights. Its settings are numbers, or arrays that spread over it."""
+    """One array of weights. Each setting is a number, or an array that broadcasts against it."""
 
     start: Floats  # [members, ...]
-    rate: float | Floats = 1  # times the plan's
-    decay: float | Floats = 1  # times the optimiser's
-    orthogonal: bool = False  # for kernels: use `weight_updates.orthogonal`, not the optimiser
-    threshold: Floats | None = None  # see `weight_updates.shrink`
+    rate: float | Floats = 1  # a factor on the member's learning rate
+    decay: float | Floats = 1  # a factor on the optimiser's weight decay
+    muon: bool = False  # Update this kernel with `optimisers.muon_direction`.
+    threshold: Floats | None = None  # See `optimisers.soft_threshold`.
 
 
 class Stack(Protocol):
@@ -23,7 +23,7 @@ class Stack(Protocol):
     def weights(self) -> Sequence[Weight]: ...
 
     def forward(self, weights: Sequence[Any], inputs: Any, seed: Any | None) -> Any:
-        """`[1 or members, rows, columns]` to `[members, rows, outputs]`.
+        """Map `[1 or members, rows, columns]` to `[members, rows, outputs]`.
 
         `seed` is a pair of integers for dropout, or None outside training.
         """

@@ -10,9 +10,9 @@ from mlpserve.features.encoded import Matrix
 from mlpserve.tables import Table
 from mlpserve_training.data import features, ridge
 from mlpserve_training.data.column import MANY_LEVELS, Column, flag
-from mlpserve_training.data.effects import Additive
 from mlpserve_training.data.guessing import identifiers, roles
 from mlpserve_training.data.split import Indices
+from mlpserve_training.data.target_encoding import Additive
 
 _STANDARD_ERRORS = 1.5
 _LEAST_CODES = 16  # a network's curve can give each of fewer values its own effect
