@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 
 import numpy as np
 import polars as pl
@@ -105,6 +106,57 @@ def test_a_date_is_settled_by_another_row_group(score, whole):
     assert_frame_equal(pl.read_parquet("out/*.parquet"), whole("one.parquet", model="mixed")[0])
 
 
+def two_row_groups(column, first, second):
+    cells = {"speed": 1.0, "site": "North", "at": "2020-04-03", "density": 1.0}
+    frame = pl.DataFrame(cells | {column: [*first * 5, *second * 5]})
+    frame.write_parquet("in/a.parquet", row_group_size=len(first) * 5)
+
+
+@pytest.mark.parametrize("keep_going", [False, True])
+@pytest.mark.parametrize(
+    ("column", "first", "second", "message"),
+    [
+        ("at", ["25/04/2020", "03/04/2020"], ["04/25/2020", "03/04/2020"], 'order "dmy" .* "mdy"'),
+        ("density", ["1.5"], ["1,5"], r'decimal mark "\." and others with ","'),
+        ("density", ["2 kg"], ["2 g"], 'unit "kg" and others with "g"'),
+    ],
+)
+def test_row_groups_that_disagree_stop_the_run(
+    score, folder, column, first, second, message, keep_going
+):
+    two_row_groups(column, first, second)
+    for _ in range(2):  # the second run finds both parts finished
+        with pytest.raises(InvalidInput, match=f'^in/a.parquet, column "{column}": .*{message}'):
+            score(model="mixed", part_bytes=1, keep_going=keep_going)
+        assert not (folder / "out/_SUCCESS").exists()
+
+
+def test_a_part_that_assumed_the_wrong_decimal_mark_is_done_again(score, whole):
+    two_row_groups("density", ["1.250"], ["1.250,5"])
+    assert score(model="mixed", part_bytes=1).summary.rows == 10
+    assert_frame_equal(pl.read_parquet("out/*.parquet"), whole("one.parquet", model="mixed")[0])
+    assert score(model="mixed", part_bytes=1).skipped == 2
+
+
+def all_at_once(function, pieces):
+    """As on a cluster: each piece sets out before any returns, and shares no memory."""
+    pieces = [*pieces]
+    copies = [pickle.loads(pickle.dumps(piece)) for piece in pieces]
+    yield from zip(pieces, [pipeline.attempt(function, copy) for copy in copies], strict=True)
+
+
+@pytest.mark.parametrize("runner", [pipeline.in_turn, pipeline.on_threads, all_at_once])
+def test_the_pieces_of_one_file_are_read_alike_wherever_they_run(whole, monkeypatch, runner):
+    monkeypatch.setattr("mlpserve.tables.source.PIECE_BYTES", 64 * 5)  # five rows
+    two_row_groups("at", ["25/04/2020"], ["04/25/2020"])
+    with pytest.raises(InvalidInput, match='row 6, column "at": "04/25/2020" is not a date'):
+        whole("one.parquet", model="mixed", runner=runner)
+    assert whole("one.parquet", model="mixed", runner=runner, keep_going=True)[1].failed == 5
+    two_row_groups("density", ["1.250"], ["1.250,5"])
+    with pytest.raises(InvalidInput, match="say which is right with --decimal"):
+        whole("one.parquet", model="mixed", runner=runner)
+
+
 def test_one_row_that_needs_an_error_cell_gives_every_part_the_column(score, whole, folder):
     save(folder, a="1,1,1\n", b="2,1,1\n,,\n3,1,1\n", c="4,1,1\n")
     written, (expected, summary) = score(), whole("one.csv")
@@ -112,6 +164,11 @@ def test_one_row_that_needs_an_error_cell_gives_every_part_the_column(score, who
     assert_frame_equal(pl.read_csv("out/*.csv", schema=expected.schema), expected)
     assert (written.summary.failed, summary.failed) == (1, 1)
     assert score().skipped == 3
+
+
+def test_a_part_in_which_every_row_is_bad_gets_its_errors(score, folder):
+    (folder / "in/a.csv").write_text("speed,site,at\nfast,North,2020-04-03\n")
+    assert score(model="mixed", keep_going=True, explain=True).summary.failed == 1
 
 
 def test_a_rerun_does_only_what_is_missing_and_reports_all(score, folder):

@@ -111,6 +111,12 @@ def test_clock_spellings(column, cell):
     assert column([cell]).read_times("x").array.tolist() == [seconds(2024, 1, 31, 14, 5)]
 
 
+def test_a_damaged_cell_does_not_make_dates_with_hours_into_unix_times(column):
+    found = column(["2024013114", "2024013115", "2024013199"]).read_times("x")
+    assert found.array[:2].tolist() == [seconds(2024, 1, 31, 14), seconds(2024, 1, 31, 15)]
+    assert found.damaged.tolist() == [2]
+
+
 def test_any_date_goes_with_any_clock(column):
     days = ["2024-01-31", "31/01/2024", "Jan 31, 2024", "20240131"]
     clocks = [" 14:05", "T14:05:00.0Z", " 2:05 PM", " 16:05:00+02:00", " 8:35-0530"]

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import Protocol, TypeVar
 
@@ -12,6 +13,7 @@ from mlpserve.scoring.scorer import Inputs
 from mlpserve.tables import Source, Table
 from mlpserve.tables.formats.delimited import TextPiece
 from mlpserve.tables.source import Piece
+from mlpserve.tables.spellings import Spellings, merged, shown
 from mlpserve.tables.values.ambiguity import Ambiguous
 
 Item = TypeVar("Item")
@@ -79,39 +81,44 @@ class Pieces:
     ) -> Iterator[tuple[Result, float]]:
         """Each piece's result, with the share of all files that is then done.
 
-        `also` names columns of numbers that `function` reads besides the features.
+        `also` names columns of numbers that `function` reads besides the features. However the
+        runner schedules the pieces, the results are those of reading them one after another.
         """
-        for piece, outcome in runner(function, chain([self._opening.pop()], self._pieces)):
+        spelling = partial(_with_spellings, function)
+        for piece, outcome in runner(spelling, chain([self._opening.pop()], self._pieces)):
             source, index = self._origins.popleft()
-            if isinstance(outcome, Ambiguous):
-                outcome = _after_looking_further(source, self._inputs, function, piece, also)
+            used = piece.spellings if isinstance(outcome, MlpserveError) else outcome[1]
+            if not source.spellings.items() <= used.items():  # it set out before they were known
+                outcome = attempt(spelling, piece.knowing(source.spellings))
+            others = source.pieces()
+            # If it can be read in two ways, any other piece of its file may show which is meant.
+            while isinstance(outcome, Ambiguous) and (other := next(others, None)):
+                if learn(source, self._inputs, other, also):
+                    outcome = attempt(spelling, piece.knowing(source.spellings))
             if isinstance(outcome, MlpserveError):
                 raise outcome
-            yield outcome, (index + piece.progress) / len(self._sources)
+            result, used = outcome
+            source.spellings.update(merged(source.label, source.spellings, used))
+            yield result, (index + piece.progress) / len(self._sources)
 
     def _cut(self) -> Iterator[Piece]:
         for index, source in enumerate(self._sources):
             for number, piece in enumerate(source.pieces()):
-                # Later pieces then start from the same spellings, wherever and whenever they run.
+                # Most later pieces then set out with all that they need, and are read only once.
                 if not number and isinstance(piece, TextPiece) and not piece.last:
-                    self._inputs.settle(piece.read())
+                    learn(source, self._inputs, piece)
                 self._origins.append((source, index))
-                yield piece
+                yield piece.knowing(source.spellings)
 
 
-def _after_looking_further(
-    source: Source,
-    inputs: Inputs,
-    function: Callable[[Piece], Result],
-    piece: Piece,
-    also: Collection[str],
-) -> Result | MlpserveError:
-    """A piece can be read in two ways; any other piece of its file may show which is meant."""
-    outcome = attempt(function, piece)
-    others = source.pieces()
-    while isinstance(outcome, Ambiguous) and (other := next(others, None)):
-        known = len(source.spellings)
-        inputs.settle(other.read(), also)
-        if len(source.spellings) > known:
-            outcome = attempt(function, piece)
-    return outcome
+def learn(source: Source, inputs: Inputs, piece: Piece, also: Collection[str] = ()) -> bool:
+    """Add what a piece shows to its file's spellings. Returns whether anything was new."""
+    known, piece = len(source.spellings), piece.knowing(source.spellings)
+    inputs.settle(piece.read(), also)
+    source.spellings.update(shown(piece.spellings))
+    return len(source.spellings) > known
+
+
+def _with_spellings(function: Callable[[Piece], Result], piece: Piece) -> tuple[Result, Spellings]:
+    piece = piece.knowing(piece.spellings)
+    return function(piece), piece.spellings

@@ -179,7 +179,7 @@ def score(table: Table, inputs: Inputs, predictor: Predictor, keep_going: bool) 
         return Scored(values, {}, tally, np.empty((0, predictor.validator.width)))
     most = None if keep_going else len(table.suspects) + 1
     encoded, faults = _encode(table, features, predictor.validator, most, tally)
-    if keep_going or faults.keys() <= table.suspects.keys():
+    if len(faults) < len(table) and (keep_going or faults.keys() <= table.suspects.keys()):
         good = np.delete(np.arange(len(table)), [*faults]) if faults else slice(None)
         values[:, good] = run_each(predictor, encoded[good])
         for row in np.flatnonzero(np.isnan(values[0])).tolist():

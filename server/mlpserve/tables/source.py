@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import orjson
@@ -21,6 +21,7 @@ from mlpserve.tables.detect.layout import column_names
 from mlpserve.tables.folders import Partition
 from mlpserve.tables.formats import decoding, delimited, parquet, workbook
 from mlpserve.tables.options import ReadOptions
+from mlpserve.tables.spellings import Spellings
 from mlpserve.tables.table import Table
 
 PIECE_BYTES = 1 << 22
@@ -33,6 +34,14 @@ class FramePiece:
     table: Table
     progress: float
     partition: Partition = field(default_factory=dict)
+
+    @property
+    def spellings(self) -> Spellings:
+        return self.table.spellings
+
+    def knowing(self, spellings: Spellings) -> Self:
+        """With its own copy of them, to which reading its columns adds."""
+        return replace(self, table=replace(self.table, spellings=dict(spellings)))
 
     def read(self) -> Table:
         return self.table.with_partition(self.partition)

@@ -17,12 +17,11 @@ from mlpserve.features.encoded import Coded, Matrix
 from mlpserve.features.kinds.number import in_any_width
 from mlpserve.features.spelling import dates, words
 from mlpserve.tables.options import ReadOptions
+from mlpserve.tables.spellings import Spellings
 from mlpserve.tables.values import ambiguity, numbers, times
 
 _LISTED_FAULTS = 5
 _T = TypeVar("_T")
-
-Spellings = dict[tuple[str, Literal["mark", "unit", "order"]], str]
 
 
 class Suspicion(Enum):

@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path, PurePath
 
 import orjson
@@ -24,6 +25,7 @@ from mlpserve.scoring.pipeline import Item, Result
 from mlpserve.scoring.scorer import Inputs, ScoringSummary
 from mlpserve.tables import ReadOptions
 from mlpserve.tables.output import format_suffix
+from mlpserve.tables.spellings import merged, shown
 
 _READERS = 16  # receipts are read side by side, since each is a round trip to a bucket
 
@@ -90,20 +92,39 @@ class _Job:
 
     def run(self, runner: pipeline.Runner, progress: pipeline.Progress) -> Written:
         receipts, parts = self.finished(), self._parts
-        skipped, rows = len(receipts), sum(r.summary.rows for r in receipts.values())
-        if waiting := [part for part in parts if part.name not in receipts]:
+        skipped = {*receipts}
+        while waiting := [p for p in parts if p.name not in receipts] or self._behind(receipts):
             self._output.delete([MARKER])
-        for part, receipt in zip(waiting, _results(runner, self._writer, waiting), strict=True):
-            receipts[part.name] = receipt
-            rows += receipt.summary.rows
-            progress(len(receipts) / len(parts), rows)
-        if not rows:
+            for part in waiting:
+                receipts.pop(part.name, None)
+            skipped &= receipts.keys()
+            rows = sum(receipt.summary.rows for receipt in receipts.values())
+            for part, receipt in zip(waiting, _results(runner, self._writer, waiting), strict=True):
+                receipts[part.name] = receipt
+                rows += receipt.summary.rows
+                progress(len(receipts) / len(parts), rows)
+        if not any(receipt.summary.rows for receipt in receipts.values()):
             raise InvalidInput("the input has no rows of data")
         self._finish(receipts)
         total = ScoringSummary(notes=[*self._notes])
         for part in parts:
             total.add(receipts[part.name].summary)
-        return Written(total, len(parts), skipped)
+        return Written(total, len(parts), len(skipped))
+
+    def _behind(self, receipts: dict[str, Receipt]) -> list[Part]:
+        """The parts that were read without a spelling that another part of their file shows.
+
+        Raises `InvalidInput` if the parts of one file were read in different ways.
+        """
+        behind = list[Part]()
+        for label, of_file in groupby(self._parts, lambda part: part.split.label):
+            used = [(part, dict(receipts[part.name].spellings)) for part in of_file]
+            known = merged(label, *(shown(own) for _, own in used))
+            if late := [part for part, own in used if known.keys() - own.keys()]:
+                behind += [replace(part, known=known) for part in late]
+            else:
+                merged(label, *(own for _, own in used))  # what they assumed must agree as well
+        return behind
 
     def _finish(self, receipts: dict[str, Receipt]) -> None:
         entries = self._output.entries()

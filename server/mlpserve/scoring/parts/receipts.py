@@ -7,6 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mlpserve.scoring.parts.places import Place
 from mlpserve.scoring.scorer import ScoringSummary
+from mlpserve.tables.spellings import Aspect
 
 MARKER = "_SUCCESS"  # empty, as Spark and Hadoop write it
 
@@ -20,6 +21,7 @@ class Receipt:
 
     size: int
     summary: ScoringSummary
+    spellings: tuple[tuple[tuple[str, Aspect], str], ...]  # with which its rows were read
 
     def write(self, place: Place, part: str) -> None:
         place.write(receipt_of(part), _JSON.dump_json(self))

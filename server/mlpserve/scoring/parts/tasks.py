@@ -1,6 +1,6 @@
 """The work that runs wherever the tasks do. Only names, columns and counts travel back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mlpserve.scoring import pipeline
@@ -11,7 +11,7 @@ from mlpserve.scoring.parts.splits import Split
 from mlpserve.scoring.scorer import Inputs, ScoringSummary
 from mlpserve.tables import Source, Table
 from mlpserve.tables.output import writing
-from mlpserve.tables.table import Spellings
+from mlpserve.tables.spellings import Spellings
 from mlpserve.tables.values.ambiguity import Ambiguous
 
 
@@ -19,6 +19,7 @@ from mlpserve.tables.values.ambiguity import Ambiguous
 class Part:
     name: str
     split: Split
+    known: Spellings = field(default_factory=dict)  # from the other parts of its file
 
 
 def columns_of(inputs: Inputs, split: Split) -> Table:
@@ -40,17 +41,19 @@ class PartWriter:
         with self.output.creating(part.name) as path:
             with split.opened(inputs) as source:
                 try:
-                    summary = self._score(source, path)
+                    summary = self._score(source, path, part.known)
                 except Ambiguous:
                     if split.row_groups is None:
                         raise
-                    source.spellings.update(self._settled(replace(split, row_groups=None)))
-                    summary = self._score(source, path)
-            receipt = Receipt(path.stat().st_size, summary)
+                    known = self._settled(replace(split, row_groups=None))
+                    summary = self._score(source, path, known | part.known)
+            receipt = Receipt(path.stat().st_size, summary, (*source.spellings.items(),))
         receipt.write(self.output, part.name)
         return receipt
 
-    def _score(self, source: Source, path: Path) -> ScoringSummary:
+    def _score(self, source: Source, path: Path, known: Spellings) -> ScoringSummary:
+        source.spellings.clear()
+        source.spellings.update(known)
         task, total = self.task, ScoringSummary()
         with writing(path, task.format) as write:
             pieces = pipeline.Pieces([source], task.inputs)
@@ -63,5 +66,5 @@ class PartWriter:
         """A date such as 03/04/20 can be read in two ways; other row groups may show which."""
         with whole.opened(self.task.inputs) as source:
             for piece in source.pieces():
-                self.task.inputs.settle(piece.read())
+                pipeline.learn(source, self.task.inputs, piece)
         return source.spellings

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Self
 
 import clevercsv
 import numpy as np
@@ -18,6 +19,7 @@ from mlpserve.tables.detect import grid
 from mlpserve.tables.detect.layout import SAMPLE_ROWS, Row, locate
 from mlpserve.tables.folders import Partition
 from mlpserve.tables.formats.decoding import occurrences
+from mlpserve.tables.spellings import Spellings
 from mlpserve.tables.table import Suspicion, Table
 from mlpserve.tables.values import numbers, times
 
@@ -43,6 +45,14 @@ class TextPiece:
     progress: float
     suspects: dict[int, Suspicion]  # by line
     partition: Partition = field(default_factory=dict)
+
+    @property
+    def spellings(self) -> Spellings:
+        return self.blank.spellings
+
+    def knowing(self, spellings: Spellings) -> Self:
+        """With its own copy of them, to which reading its columns adds."""
+        return replace(self, blank=replace(self.blank, spellings=dict(spellings)))
 
     def read(self) -> Table:
         data = _single_spaced(self.data) if self.blank.separator == " " else self.data

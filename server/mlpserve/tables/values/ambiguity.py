@@ -38,7 +38,10 @@ def decimal_mark(table: "Table", name: str) -> str:
     if any(votes.values()):
         return table.spellings.setdefault((name, "mark"), max(votes, key=votes.__getitem__))
     open_rows = marked.filter(numbers.undecided(column.gather(marked))) if len(marked) else marked
-    return _mark_from_other_columns(table, name, open_rows) if len(open_rows) else "."
+    if not len(open_rows):
+        return "."
+    table.spellings[name, "assumed mark"] = mark = _mark_from_other_columns(table, name, open_rows)
+    return mark
 
 
 def _mark_from_other_columns(table: "Table", name: str, open_rows: pl.Series) -> str:

@@ -82,7 +82,7 @@ def looks_dated(text: pl.Series) -> pl.Series:
 def number_seconds(values: Matrix) -> tuple[Matrix, bool]:
     """Dates that are written as numbers, and whether they end in an hour, as 2024013114 does."""
     present = values[~np.isnan(values)]
-    # As Unix time, such numbers would lie in the 2030s.
-    hourly = bool(len(present)) and bool(((present > 19e8) & (present < 21e8)).all())
-    hourly = hourly and not np.isnan(dates.from_numbers(present, hourly=True)).any()
+    # As Unix time, such numbers would lie in the 2030s. One damaged cell must not move them there.
+    likely = present[(present > 19e8) & (present < 21e8)]
+    hourly = bool(2 * np.isfinite(dates.from_numbers(likely, hourly=True)).sum() > len(present))
     return dates.from_numbers(values, hourly), hourly
