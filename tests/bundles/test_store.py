@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mlpserve.bundles import rollout
+import mlpserve
+from mlpserve.bundles import inventory, rollout
 from mlpserve.bundles.store import LIVE, Live, Store
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelFault, ModelNotFound
 from mlpserve.inference.engine import Engine
 from mlpserve.inference.predictor import Predictor
+from mlpserve.serving.versions.listing import scan
 from tests.support.bundles import linear_graph, publish
 
 PUBLISHER = """
@@ -43,19 +45,27 @@ def test_the_first_version_is_live_and_later_ones_wait(store):
     assert "Version 3 is newer" in note
 
 
-def test_with_no_live_file_the_newest_good_version_is_live(store):
-    fill(store)
+def test_with_no_live_file_a_lone_version_is_live_and_stays_so(store):
+    fill(store, 1)
     (store.root / "wind" / LIVE).unlink()
-    assert store.live("wind").version == 3
-    (store.path("wind", 3) / "model.onnx").write_bytes(b"cut short")
-    assert store.live("wind").version == 2
+    assert mlpserve.load("wind", store.root).version == "1"
+    fill(store, 1)
+    assert store.written_live("wind") == Live(version=1)
 
 
-def test_publishing_beside_copied_versions_takes_no_traffic(store):
+def test_with_no_live_file_none_of_several_versions_is_live_until_one_is_promoted(store):
     fill(store, 2)
     (store.root / "wind" / LIVE).unlink()
-    fill(store, 1)
-    assert store.written_live("wind") == Live(version=2)
+    fill(store, 1)  # publishing does not choose either
+    with pytest.raises(InvalidBundle, match="mlpserve models promote wind VERSION") as refusal:
+        mlpserve.load("wind", store.root)
+    assert scan(store, "wind", had_live=False, now=0).fault == str(refusal.value)
+    listing = inventory.listing(store, "wind")
+    assert [entry.state for entry in listing.entries] == ["waiting"] * 3
+    assert listing.fault == str(refusal.value)
+    assert mlpserve.load("wind:3", store.root).version == "3"
+    assert rollout.promote(store, "wind", 2) == Live(version=2)
+    assert mlpserve.load("wind", store.root).version == "2"
 
 
 def test_a_deleted_live_version_is_not_replaced_by_the_next_experiment(store):

@@ -81,7 +81,7 @@ class Mirror:
         }
         fetched = {v: self._fetch(name, v, files) for v, files in changed.items()}
         folder.mkdir(exist_ok=True)
-        # With no such file the newest version would be live, though it was never promoted.
+        # With no such file a lone version would be live, though it was never promoted.
         if live is not None and not (folder / LIVE).exists():
             _set(folder / LIVE, live)
         for version, staged in fetched.items():

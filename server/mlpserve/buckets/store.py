@@ -9,7 +9,7 @@ from pathlib import Path
 from mlpserve.buckets.bucket import Bucket, Revision
 from mlpserve.buckets.mirror import Mirror, cache_folder
 from mlpserve.bundles.bundle import MANIFEST, Bundle
-from mlpserve.bundles.store import LIVE, VERSION, Live, Store, check_name
+from mlpserve.bundles.store import LIVE, VERSION, Live, LiveUnknown, Store, check_name
 from mlpserve.errors import InvalidBundle, Unavailable
 
 _CLAIMS = ".claims"
@@ -55,8 +55,8 @@ class BucketStore(Store):
         version = self._claim(check_name(name))
         for file in bundle.manifest.checksums:
             self.bucket.write(f"{name}/{version}/{file}", bundle.read(file))
-        # Written first: with no such file, the new version would be live as the newest.
-        with suppress(_Overtaken), self.locked(name):
+        # Written first: with no such file, a lone version is live, and of two neither is.
+        with suppress(_Overtaken, LiveUnknown), self.locked(name):
             if self._live_before is None:
                 self.write_live(name, self.live(name) or Live(version=None))
         self.bucket.write(f"{name}/{version}/{MANIFEST}", staged / MANIFEST)

@@ -28,7 +28,7 @@ class VersionState:
 class ModelState:
     name: str
     live: Live | None
-    fault: str | None  # why the live-version file cannot be read
+    fault: str | None  # why the live version is not known
     entries: tuple[VersionState, ...]
 
 

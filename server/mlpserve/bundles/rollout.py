@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from mlpserve.bundles.bundle import Bundle
 from mlpserve.bundles.inventory import role_of
 from mlpserve.bundles.manifest import Manifest
-from mlpserve.bundles.store import Canary, Live, Store
+from mlpserve.bundles.store import Canary, Live, LiveUnknown, Store
 from mlpserve.errors import InvalidBundle, InvalidInput, ModelNotFound, quote
 from mlpserve.features.kinds import Feature
 from mlpserve.inference.predictor import Predictor
@@ -19,6 +19,8 @@ def promote(store: Store, name: str, version: int, *, force: bool = False) -> Li
     with store.locked(name):
         try:
             live = store.live(name)
+        except LiveUnknown:
+            live = None
         except InvalidBundle:
             if not force:
                 raise
@@ -81,6 +83,8 @@ def obstacles(store: Store, name: str, new: Manifest) -> list[str]:
     """Why it would take `force` to promote a version with this manifest."""
     try:
         live = store.live(name)
+    except LiveUnknown:
+        return []
     except InvalidBundle as error:
         return [str(error)]
     return _breaks_of(store, name, live.version, new) if live else []

@@ -6,9 +6,10 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from pydantic import Field, PositiveInt, ValidationError
 
@@ -47,6 +48,15 @@ class Live(Frozen):
     def promoted(self, version: int) -> "Live":
         earlier = [past for past in (self.version, *self.previous) if past and past != version]
         return Live(version=version, previous=tuple(earlier[:_HISTORY]))
+
+
+class LiveUnknown(InvalidBundle):
+    """A model has no live-version file, and its versions do not show which should be live."""
+
+    @classmethod
+    def at(cls, store: "Store", name: str) -> Self:
+        remedy = f"copy it too, or run `mlpserve models promote {name} VERSION`"
+        return cls(f"{store}/{name} has no {LIVE}: {remedy}")
 
 
 def check_name(name: str) -> str:
@@ -96,14 +106,20 @@ class Store:
             ) from None
 
     def live(self, name: str) -> Live | None:
-        """The live-version file or, without one, the newest good version."""
+        """The live-version file or, without one, a lone good version. Raises `InvalidBundle`."""
         if written := self.written_live(name):
             return written
-        for version in reversed(self.versions(name)):
+        if version := self.implied_live(name, self.versions(name)):
             with suppress(InvalidBundle):
                 self.open(name, version)
                 return Live(version=version)
         return None
+
+    def implied_live(self, name: str, versions: Collection[int]) -> int | None:
+        """The live version where no file names it. Of several, any may never have been promoted."""
+        if len(versions) > 1:
+            raise LiveUnknown.at(self, name)
+        return next(iter(versions), None)
 
     def resolve(self, model: str) -> tuple[Bundle, str | None]:
         """Open `name`, `name:version` or a bundle's path.
@@ -159,15 +175,15 @@ class Store:
             _flush(path)
         self.folder(name)
         with self.locked(name):
-            versions, live, unreadable = self.versions(name), None, False
+            versions, live, unknown = self.versions(name), None, False
             try:
                 live = self.live(name)
             except InvalidBundle:
-                unreadable = True
+                unknown = True
             # A number that has been live is never used again, even if its folder was deleted.
             version = max([*versions, *(live.named if live else ())], default=0) + 1
-            # Written first: with no such file, the new version would be live as the newest.
-            if not (versions and unreadable):
+            # Written first: with no such file, a lone version is live, and of two neither is.
+            if not (versions and unknown):
                 first = Live(version=version if may_go_live else None)
                 self.write_live(name, live if live and live.version and versions else first)
             staged.rename(self.path(name, version))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlpserve.bundles.store import LIVE, NAME, VERSION, Live, Store
+from mlpserve.bundles.store import LIVE, NAME, VERSION, Live, LiveUnknown, Store
 from mlpserve.errors import InvalidBundle
 
 Stamp = tuple[tuple[str, int, int], ...]
@@ -42,18 +42,18 @@ def scan(store: Store, name: str, had_live: bool, now: float) -> Listing:
                 int(e.name): now for e in entries if VERSION.fullmatch(e.name) and e.is_dir()
             }
         live = store.written_live(name)
+        lone = None if live else store.implied_live(name, versions)
     except (FileNotFoundError, NotADirectoryError):
         return Listing()
     except OSError as error:  # such as a shortage of descriptors, which is no deletion
         return Listing(fault=f"{folder} cannot be read: {error.strerror}", readable=False)
     except InvalidBundle as error:
         return Listing(versions, fault=str(error))
-    if live or not versions:
+    if not lone:
         return Listing(versions, live)
     # A copy may bring the file last. Only a lone bundle that has stopped changing can do without.
-    if had_live or len(versions) > 1:
-        remedy = f"copy it too, or run `mlpserve models promote {name} VERSION`"
-        return Listing(versions, fault=f"{folder} has no {LIVE}: {remedy}")
+    if had_live:
+        return Listing(versions, fault=str(LiveUnknown.at(store, name)))
     changed = max((changed for _, _, changed in stamp(folder)), default=time.time_ns())
     if time.time() - changed / 1e9 < SETTLE_SECONDS:
         fault = f"{folder} has no {LIVE}, and its copy may not be complete yet"
