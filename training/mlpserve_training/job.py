@@ -1,7 +1,7 @@
-"""From a user's table, recipe and options to a checked job. Imports no TensorFlow."""
+"""Checks a user's table, recipe and options, and prepares the dataset. Imports no TensorFlow."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from mlpserve_training.recipe.toml_file import validate
 @dataclass(frozen=True)
 class TrainingJob:
     name: str
-    recipe: Recipe  # resolved
+    recipe: Recipe  # with every default and guess written in
     dataset: Dataset
 
 
@@ -41,17 +41,17 @@ def plan_recipe(recipe: Recipe, table: Any = None, test: Any = None) -> Training
         raise InvalidInput("refit cannot take in a separate test table; join the tables instead")
     refit = recipe.refits and test is None
     dataset = prepare(table, recipe.data, recipe.seed, test, recipe.network is None, refit)
-    whole = dataset.whole and _declare(dataset.whole, recipe.serving)
-    dataset = replace(_declare(dataset, recipe.serving), whole=whole)
+    dataset = _with_serving(dataset, recipe.serving)
     for rule in recipe.serving.rules:
         for condition in rule.when:
             _check_condition(dataset.schema, condition)
-    if recipe.preprocessing.log_target and (lowest := (whole or dataset).train.target.min()) < 0:
+    lowest = (dataset.whole or dataset).train.target.min()
+    if recipe.preprocessing.log_target and lowest < 0:
         raise InvalidInput(
             f"log_target needs a target that is not negative, but {quote(dataset.schema.target)} "
             f"goes down to {quote(float(lowest))}"
         )
-    # Absolute, since the stored recipe is read from the bundle's folder.
+    # The paths must be absolute, since the stored recipe is read from the bundle's folder.
     paths = {key: getattr(dataset.recipe, key) for key in ("table", "test_table")}
     absolute = {key: str(Path(path).resolve()) for key, path in paths.items() if path}
     resolved: dict[str, Any] = {"name": name, "data": dataset.recipe.model_copy(update=absolute)}
@@ -72,7 +72,8 @@ def _feature(schema: Schema, name: str, key: str) -> Feature:
     return schema.features[schema.names.index(name)]
 
 
-def _declare(dataset: Dataset, serving: Serving) -> Dataset:
+def _with_serving(dataset: Dataset, serving: Serving) -> Dataset:
+    """Write the recipe's optional features and limits into the schema."""
     schema = dataset.schema
     changes: dict[str, dict[str, Any]] = {name: {} for name in schema.names}
     for name in serving.optional:
@@ -82,9 +83,7 @@ def _declare(dataset: Dataset, serving: Serving) -> Dataset:
         if not feature.numeric:
             raise InvalidInput(f"serving.limits: {quote(name)} is a {feature.kind}, not a number")
         changes[name] |= limits.model_dump()
-    features = [f.model_copy(update=changes[f.name]) for f in schema.features]
-    fields = {key: getattr(schema, key) for key in Schema.model_fields}
-    return replace(dataset, schema=Schema(**fields | {"features": tuple(features)}))
+    return dataset.with_features(lambda feature: changes[feature.name])
 
 
 def _check_condition(schema: Schema, condition: Condition) -> None:

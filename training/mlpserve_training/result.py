@@ -15,23 +15,23 @@ from mlpserve.scoring.scores import in_brief
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """A published bundle. It stands for its path, so `mlpserve.load` takes it."""
+    """A published bundle. It is path-like, so `mlpserve.load` accepts it."""
 
     name: str
     version: str
     path: Path
     rows: int  # read from the table
     features: tuple[Feature, ...]
-    # "train", "validation" and "test" to their scores; also "baselines" and "intervals".
+    # The keys are "train", "validation" and "test", and also "baselines" and "intervals".
     metrics: dict[str, Any]
     verdict: str  # how it compares with the best baseline
     cautions: tuple[str, ...]  # what to know before trusting the scores
-    # The published model was then fitted on the test rows too. The scores are of the one before.
+    # If true, the published model was refitted with the test rows, after it was scored.
     refitted: bool
-    bounds: tuple[Bound, ...]  # on the answers, as inferred from the target
+    bounds: tuple[Bound, ...]  # on the predictions, as inferred from the target
     useless: bool  # no better than the mean, so it does not go live by itself
     live: bool
-    # Why this version would break callers of the live one, if it is not live and would.
+    # If this version is not live, these say how it would break the live one's callers.
     breaks: tuple[str, ...]
 
     def __fspath__(self) -> str:
@@ -50,7 +50,7 @@ class Trained:
         return "\n  ".join(dict.fromkeys([*lines, self.verdict, *self.cautions, *self.breaks]))
 
     def _repr_html_(self) -> str | None:
-        """For notebooks. The report is in a frame, so that its styles stay out of the page."""
+        """Show the report in a notebook, in an iframe so that its styles stay out of the page."""
         try:
             report = with_version((self.path / REPORT).read_bytes(), self.version).decode()
         except OSError:

@@ -1,4 +1,4 @@
-"""From a table and a recipe's `[data]` section to a `Dataset`. Imports no TensorFlow."""
+"""Makes a `Dataset` from a table and a recipe's `[data]` section. Imports no TensorFlow."""
 
 from mlpserve_training.data.preparation import prepare
 from mlpserve_training.recipe.data_section import DataRecipe

@@ -16,10 +16,12 @@ from mlpserve.tables.table import Values
 from mlpserve.tables.values import numbers
 from mlpserve_training.data.dataset import Decision, Role
 from mlpserve_training.data.guessing.identifiers import Identifier
-from mlpserve_training.data.guessing.levels import matched, unified
+from mlpserve_training.data.guessing.levels import match_levels, merge_spellings
 
-# A category with more levels than this gets target statistics, and its rare levels are pooled.
+# A category with more levels than this is target-encoded, and its rare levels are pooled.
 MANY_LEVELS = 100
+MINUTES_FIRST = "m:s"
+_NO_FEATURES = ("target", "weight", "ignored")
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,10 @@ class Column:
     levels: tuple[str, ...] = ()  # of a category or a text
     markers: tuple[str, ...] = ()  # the text that stands for missing among the levels
     parts: tuple[CalendarPart, ...] = ()
-    identifier: Identifier | None = None  # what it was taken for, if that is why it is ignored
-    guessed: bool = False  # nobody named it, so validation rows may still change its role
-    pooled: bool = False  # a category of many levels
-    penalty: float = 1.0  # on its target statistics
+    identifier: Identifier | None = None  # set if it is ignored for being an identifier
+    guessed: bool = False  # The user did not choose its role, so validation may change it.
+    pooled: bool = False  # It is a category with many levels.
+    penalty: float = 1.0  # the ridge penalty of its target encoding
 
     @property
     def array(self) -> Matrix:
@@ -59,9 +61,6 @@ class Column:
         return replace(self.ignored(identifier.value, override), identifier=identifier)
 
 
-_NO_FEATURES = ("target", "weight", "ignored")
-
-
 def flag(option: str, name: str) -> str:
     return f"--{option} {shlex.quote(name)}"
 
@@ -72,7 +71,7 @@ def unnamed(table: Table, name: str) -> bool:
 
 
 def read(table: Table, name: str, role: Role, like: Column | None = None) -> Column:
-    """With `like`, the same column of the training table, it is read as that was."""
+    """Read a column in `role`. A test table's column follows `like`, its twin in training."""
     drop = flag("drop", name)
     if role == "time":
         return Column(name, role, "dates", values=table.read_times(name))
@@ -86,17 +85,14 @@ def read(table: Table, name: str, role: Role, like: Column | None = None) -> Col
         _, values = Duration(name=name, minutes_first=bool(spelling)).read(table, name)
         return Column(name, role, "lengths of time", drop, replace(values, spelling=spelling))
     if role in ("category", "text"):
-        return _levels(table, name, role, like.levels if like else ())
+        return _read_levels(table, name, role, like.levels if like else ())
     values = table.read_numbers(name, like.values.other_units if like and like.values else ())
     unit = f" in {values.unit}" if values.unit else ""
     return Column(name, role, f"numbers{unit}", flag("category", name), values)
 
 
-MINUTES_FIRST = "m:s"
-
-
 def read_feature_number(table: Table, name: str) -> Column:
-    """A feature's few cells in another unit are missing, since they must not be mixed in."""
+    """Read a numeric feature. A few cells in another unit become missing, so units never mix."""
     column = read(table, name, "number")
     assert column.values is not None
     unit, damaged = column.values.unit, column.values.damaged
@@ -112,16 +108,16 @@ def read_feature_number(table: Table, name: str) -> Column:
     return replace(column, reason=reason, values=table.read_numbers(name, (*others,)))
 
 
-def _levels(table: Table, name: str, role: Role, known: tuple[str, ...]) -> Column:
-    """Any new levels come after those that are `known`."""
+def _read_levels(table: Table, name: str, role: Role, known: tuple[str, ...]) -> Column:
+    """Read a category or a text. Any new levels come after the `known` ones."""
     coded = table.read_levels(name, keep={*known, "NA"})
-    if "NA" in coded.values and not ("NA" in known or _abbreviations(coded)):
+    if "NA" in coded.values and not ("NA" in known or _na_is_a_level(coded)):
         coded = Coded([None if level == "NA" else level for level in coded.values], coded.codes)
     remark = ""
     if role == "category" and known:
-        coded = matched(coded, Category(name=name, levels=known))
+        coded = match_levels(coded, Category(name=name, levels=known))
     elif role == "category":
-        coded, remark = unified(coded)
+        coded, remark = merge_spellings(coded)
     found = {level for level in coded.values if isinstance(level, str)}
     levels = (*known, *sorted(found - set(known)))
     index: dict[object, int] = {level: at for at, level in enumerate(levels)}
@@ -129,14 +125,14 @@ def _levels(table: Table, name: str, role: Role, known: tuple[str, ...]) -> Colu
     values = Values(array[coded.codes], np.zeros(0, dtype=np.int64), "a number")
     gone = table.text(name).filter(np.isnan(values.array)).drop_nulls().str.strip_chars()
     markers = tuple(filter(None, gone.unique().sort()))
-    # The remark quotes levels, which among many may be too rare to show.
+    # The remark quotes levels, and among many levels some are too rare to disclose.
     reason = counted(len(levels), "level") + remark * (len(levels) <= MANY_LEVELS)
     reason = "learnt from its words" if role == "text" else reason
     return Column(name, role, reason, flag("drop", name), values, levels, markers)
 
 
-def _abbreviations(coded: Coded) -> bool:
-    """Whether NA stands among the likes of EU and APAC, and so is a place."""
+def _na_is_a_level(coded: Coded) -> bool:
+    """Tell whether NA stands among codes such as EU and APAC, and so is a region."""
     others = [level for level in coded.values if isinstance(level, str) and level != "NA"]
     return (
         bool(others)

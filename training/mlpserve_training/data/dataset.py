@@ -1,14 +1,15 @@
-"""A table that has been read, understood, split and encoded: all that fitting needs."""
+"""A table that has been read, split and encoded, which is all that fitting needs."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlpserve.features.calendar import PERIODS
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.kinds import Category
+from mlpserve.features.kinds import Category, Feature
 from mlpserve.features.kinds.category import EMBEDDED_LEVELS
 from mlpserve.features.schema import Schema
 from mlpserve_training.recipe.data_section import DataRecipe, SplitKind
@@ -20,28 +21,28 @@ Role = Literal[
 
 @dataclass(frozen=True)
 class Part:
-    """Rows on one side of a split: in time order for an ordered split, else in the split's own."""
+    """The rows on one side of a split. They are in time order if the split is ordered."""
 
     features: Matrix  # encoded, [rows, features]
     target: Matrix  # [rows]
-    groups: NDArray[np.int64]  # [rows]; rows that share a number never straddle a split
+    groups: NDArray[np.int64]  # [rows]; rows of one group stay on one side of any split
     weights: Matrix | None = None  # [rows], with a mean of 1 among the training rows
-    # For training rows, by column of the graph's input: target statistics fitted without the row.
+    # This holds the training rows' out-of-fold target encodings, by column of the graph's input.
     out_of_fold: dict[int, Matrix] = field(default_factory=dict)
-    places: NDArray[np.int64] | None = None  # for test rows, each one's number in its file
+    places: NDArray[np.int64] | None = None  # each test row's line or row number in its file
 
     def __len__(self) -> int:
         return len(self.target)
 
     def take(self, rows: NDArray[np.int64]) -> "Part":
         weights = None if self.weights is None else self.weights[rows]
-        statistics = {column: values[rows] for column, values in self.out_of_fold.items()}
+        encodings = {column: values[rows] for column, values in self.out_of_fold.items()}
         places = None if self.places is None else self.places[rows]
         arrays = self.features[rows], self.target[rows], self.groups[rows]
-        return Part(*arrays, weights, statistics, places)
+        return Part(*arrays, weights, encodings, places)
 
     def inputs(self, schema: Schema) -> Matrix:
-        """The graph's input, as a model must be fitted on it."""
+        """Return the graph's input for fitting, with target encodings that are out of fold."""
         inputs = schema.graph_input(self.features)
         inputs = inputs.copy() if self.out_of_fold else inputs
         for column, values in self.out_of_fold.items():
@@ -51,7 +52,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Decision:
-    """What was made of one column, and how the user can change that."""
+    """The role that one column was given, why, and the option that would change it."""
 
     column: str
     role: Role
@@ -73,9 +74,16 @@ class Dataset:
     recipe: DataRecipe = field(default_factory=DataRecipe)  # with every decision written in
     separate_test: bool = False  # the test rows came from their own table
     time: str | None = None  # the feature or the `TimeColumns` that orders the rows, if one does
-    in_sequence: bool = True  # an ordered table's file was sorted by its time, and is no sample
+    in_sequence: bool = True  # False if a timed table was unsorted, and so is taken for a sample.
     place_name: str = "row"  # what `test.places` count, such as a text file's lines
     whole: "Dataset | None" = None  # every row as training rows, if the model is to be refitted
+
+    def with_features(self, changes: Callable[[Feature], dict[str, Any]]) -> "Dataset":
+        """Update each feature's fields, here and in `whole`."""
+        features = tuple(one.model_copy(update=changes(one)) for one in self.schema.features)
+        fields = {key: getattr(self.schema, key) for key in Schema.model_fields}
+        whole = self.whole and self.whole.with_features(changes)
+        return replace(self, schema=Schema(**fields | {"features": features}), whole=whole)
 
 
 class GraphColumns:
@@ -97,12 +105,12 @@ class GraphColumns:
             if isinstance(feature, Category) and not part
         }
         timed = {part: at for at, (f, part) in enumerate(columns) if f.name == dataset.time}
-        # The column that rises with the table's time, and those that go round with its years.
+        # `trend` is the column that rises with the table's time. Those in `season` repeat yearly.
         self.trend = timed.get("trend", timed.get(None))
         self.season = [timed[part] for part in ("month", "day_of_year", "holiday") if part in timed]
-        # Where a time is spread over columns, its trend takes the place of the year.
-        spread = dataset.schema.time_columns
-        year = spread and spread.columns["year"]
+        # If a time is made of several columns, its trend replaces the year column.
+        composite = dataset.schema.time_columns
+        year = composite and composite.columns["year"]
         self.replaced = [at for at, (feature, _) in enumerate(columns) if feature.name == year]
         self.calendar = [at for at, (_, part) in enumerate(columns) if part in PERIODS]
         self.categories = [*self.levels]

@@ -1,4 +1,4 @@
-"""From columns to a schema and encoded rows, with every statistic taken from the training rows."""
+"""Builds features and encoded rows from columns, using only the training rows' statistics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,71 +18,70 @@ from mlpserve_training.data.column import Column
 from mlpserve_training.data.split import Indices
 
 # A word or a pooled level is listed in a bundle only if this many training rows hold it.
-LEAST_ROWS = 5
-MOST_LEVELS = 250_000
-MOST_TERMS = 20_000
+MIN_LEVEL_ROWS = 5
+_MAX_LEVELS = 250_000
+_MAX_TERMS = 20_000
 
 _DIGITS = 5  # of a weight or an effect
 
 
 @dataclass(frozen=True)
-class Wide:
-    """The many terms of a text, a pooled category or the days of a time."""
+class EncodingTerms:
+    """The sparse design matrix that target-encodes a text, a pooled category or a time's days."""
 
     terms: sparse.csr_array  # [rows, terms]
     names: Sequence[str] = ()
 
 
-def wide_terms(column: Column, rows: Indices) -> Wide | None:
-    """None for a column that needs no target statistics."""
+def encoding_terms(column: Column, rows: Indices) -> EncodingTerms | None:
+    """Return the terms for target encoding, or None if the column does not need it."""
     if "holiday" in column.parts:
         assert column.values is not None
         seconds = column.array[rows]
         days, places = np.unique(np.nan_to_num(seconds) // DAY, return_inverse=True)
         keys = np.where(np.isnan(seconds)[:, None], -1, calendar.day_keys(days)[places])
-        # A day's rows share their luck, so together they count as little more than one.
+        # The errors of one day's rows are correlated, so they count as little more than one row.
         size = (len(days) / len(rows)) ** 0.4
-        return Wide(ridge.indicators(keys, calendar.DAY_KEYS, size))
+        return EncodingTerms(ridge.indicators(keys, calendar.DAY_KEYS, size))
     if not (column.pooled or column.role == "text"):
         return None
     codes = np.nan_to_num(column.array[rows], nan=-1).astype(np.int64)
     counts = np.bincount(codes[codes >= 0], minlength=len(column.levels))
     if column.role == "text":
-        vocabulary, holding = _term_matrix(column.levels)
-        kept = _commonest(counts @ holding, MOST_TERMS)
-        by_level = holding[:, kept]
+        vocabulary, occurrences = _term_matrix(column.levels)
+        kept = _commonest(counts @ occurrences, _MAX_TERMS)
+        by_level = occurrences[:, kept]
         sizes = np.maximum(by_level.sum(axis=1), 1) ** -0.5
         by_row = ridge.indicators(codes[:, None], len(counts), sizes[codes, None]) @ by_level
-        return Wide(by_row, [vocabulary[at] for at in kept])
-    kept = _commonest(counts, MOST_LEVELS)
+        return EncodingTerms(by_row, [vocabulary[at] for at in kept])
+    kept = _commonest(counts, _MAX_LEVELS)
     ranks = np.full(len(counts) + 1, -1)
     ranks[kept] = np.arange(len(kept))
     terms = ridge.indicators(ranks[codes, None], max(len(kept), 1))
-    return Wide(terms, [column.levels[at] for at in kept])
+    return EncodingTerms(terms, [column.levels[at] for at in kept])
 
 
-def plain_terms(column: Column, rows: Indices) -> sparse.csr_array | None:
-    """The few terms of a column in an additive model. None if it has only wide ones."""
+def ordinary_terms(column: Column, rows: Indices) -> sparse.csr_array | None:
+    """Return a column's terms in the additive model, or None if it is wholly target-encoded."""
     values = column.array[rows]
     if column.role == "time":
         parts = [part for part in column.parts if part != "holiday"]
         found = calendar.parts_of(values, parts, np.zeros(0)).T
-        return (
-            sparse.hstack([ridge.curve_terms(part, 13) for part in found], "csr") if parts else None
-        )
+        splines = [ridge.linear_spline(part, 13) for part in found]
+        return sparse.hstack(splines, "csr") if parts else None
     if column.role == "text" or column.pooled:
         return None
-    return (ridge.level_terms if column.role == "category" else ridge.curve_terms)(values)
+    return (ridge.one_hot if column.role == "category" else ridge.linear_spline)(values)
 
 
 def feature_of(
     column: Column,
     rows: Indices,
     nullable: bool,
-    effects: tuple[Wide, Matrix] | None,
+    effects: tuple[EncodingTerms, Matrix] | None,
     marker_words: Sequence[str] = (),
 ) -> Feature:
-    """`effects` holds the column's wide terms and their weights, if it has any."""
+    """Build a feature. `effects` holds its encoding terms and their coefficients, if it has any."""
     values = column.values
     assert values is not None
     common: dict[str, Any] = {"name": column.name, "nullable": nullable}
@@ -99,7 +98,7 @@ def feature_of(
             levels = tuple(names or present)
             return Category(**common, levels=levels, markers=column.markers, effects=weights)
         case "time":
-            if effects:  # the graph adds them up as they are
+            if effects:  # The graph only sums these, so they include the terms' scale.
                 weights = (effects[1] * effects[0].terms.max()).round(_DIGITS).tolist()
             common |= {"written": spelling, "latest": span[1] if "trend" in column.parts else None}
             utc = values.offsets is not None
@@ -121,29 +120,28 @@ def feature_of(
 
 
 def encode(feature: Feature, column: Column, rows: Indices) -> Matrix:
-    """As the validator would encode these rows of the column."""
+    """Encode these rows of the column as the validator would."""
     assert column.values is not None
     if not column.levels:
         return (column.array if feature.may_assume else column.values.array)[rows]
     codes = np.nan_to_num(column.array[rows], nan=-1).astype(np.int64)
     used, places = np.unique(codes, return_inverse=True)
-    return np.array([feature.encode(column.levels[at]) if at >= 0 else np.nan for at in used])[
-        places
-    ]
+    encoded = [feature.encode(column.levels[at]) if at >= 0 else np.nan for at in used]
+    return np.array(encoded)[places]
 
 
 def _commonest(counts: np.ndarray, most: int) -> Indices:
     order = np.argsort(-counts, kind="stable")[:most]
-    return np.asarray(order[counts[order] >= LEAST_ROWS])
+    return np.asarray(order[counts[order] >= MIN_LEVEL_ROWS])
 
 
 @lru_cache(maxsize=16)
 def _term_matrix(texts: tuple[str, ...]) -> tuple[list[str], sparse.csr_array]:
-    """Every term, and `[texts, terms]` with 1 where a text holds one."""
+    """Return the vocabulary, and the binary document-term matrix `[texts, terms]`."""
     index: dict[str, int] = {}
     places, starts = [], [0]
     for text in texts:
         places += [index.setdefault(term, len(index)) for term in sorted(terms_of(text))]
         starts.append(len(places))
-    holding = sparse.csr_array((np.ones(len(places)), places, starts), (len(texts), len(index)))
-    return [*index], holding
+    occurrences = sparse.csr_array((np.ones(len(places)), places, starts), (len(texts), len(index)))
+    return [*index], occurrences

@@ -1,4 +1,4 @@
-"""A recipe's row filters, which are data and never code."""
+"""Applies a recipe's row filters. They are declarative, so a recipe never runs code."""
 
 from collections.abc import Sequence
 
@@ -55,7 +55,7 @@ def _meets(table: Table, test: Condition) -> Mask:
 
 
 def _encode(column: Column, value: Value) -> list[float]:
-    """The numbers that stand for `value` in the column's array."""
+    """Return the numbers that stand for `value` in the column's array."""
     if column.role == "time":
         assert column.values is not None
         time = Time(name=column.name, parts=("hour",), utc=column.values.offsets is not None)

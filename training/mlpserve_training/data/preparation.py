@@ -1,4 +1,4 @@
-"""From a table to a dataset: read it, give each column a role, split the rows and encode."""
+"""Makes a dataset from a table: reads it, gives each column a role, splits the rows and encodes."""
 
 import os
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from mlpserve_training.data.guessing.leaks import check_leaks
 from mlpserve_training.data.guessing.markers import refuse_markers
 from mlpserve_training.data.guessing.times import Order
 from mlpserve_training.data.split import Indices, cross_folds
-from mlpserve_training.data.target_encoding import FOLDS, Additive
+from mlpserve_training.data.target_encoding import FOLDS, AdditiveModel
 from mlpserve_training.recipe.data_section import ROLE_LISTS, DataRecipe, SplitKind
 
 MIN_ROWS = 5
@@ -33,41 +33,40 @@ def prepare(
     automatic: bool = True,
     refit: bool = False,
 ) -> Dataset:
-    """`source` and `test` are paths or frames; by default the recipe's. Raises `InvalidInput`.
+    """Prepare `source`, and any separate `test` table. Raises `InvalidInput`.
 
-    `automatic` is for the default model: see `guessing.roles`. With `refit`, the dataset brings
-    a second one that trains on every row.
+    Each is a path or a frame, and defaults to the recipe's. `automatic` is true for the default
+    model; see `guessing.roles`. With `refit`, the result's `whole` trains on every row.
     """
     source = recipe.table if source is None else source
     test = recipe.test_table if test is None else test
     if source is None:
         raise InvalidInput("there is no table: name one, or set `table` in the recipe's [data]")
     table = _read(source, recipe, recipe.columns)
-    recipe = roles.respelt(recipe, table)
+    recipe = roles.resolve_names(recipe, table)
     table = table.in_units(recipe.units).silencing(
         (*recipe.drop, *recipe.categories, *recipe.texts)
     )
     columns, order = times.arrange(table, roles.assign(table, recipe, automatic), recipe, automatic)
-    clock, notes = order.column if order else None, [*table.notes]
+    time_column, notes = order.column if order else None, [*table.notes]
     if new := roles.new_columns(table, recipe):
         listed = ", ".join(map(quote, new[:5])) + ", ..." * (len(new) > 5)
         notes.append(f"Left out {counted(len(new), 'column')} that the recipe lacks: {listed}.")
-    rows = table_rows.usable_rows(table, columns, clock, recipe, notes)
+    rows = table_rows.usable_rows(table, columns, time_column, recipe, notes)
     if len(rows) < MIN_ROWS:
         found = f"{table.label} has {counted(len(rows), 'usable row')}"
         raise InvalidInput(" ".join([f"{found}; training needs at least {MIN_ROWS}.", *notes]))
-    needed = {*order.spread.columns.values()} if order and order.spread else ()
-    columns = [c if c.name in needed else _if_varied(c, rows) for c in columns]
-    cautions = _checks(table, columns, rows, recipe)
+    needed = {*order.composite.columns.values()} if order and order.composite else ()
+    columns = [c if c.name in needed else _unless_constant(c, rows) for c in columns]
+    cautions = _check_values(table, columns, rows, recipe)
 
-    kind: SplitKind = recipe.split or (
-        "ordered" if clock else "grouped" if recipe.group else "random"
-    )
-    if clock:
-        if undated := np.count_nonzero(np.isnan(clock.array[rows])):
+    usual: SplitKind = "ordered" if time_column else "grouped" if recipe.group else "random"
+    kind = recipe.split or usual
+    if time_column:
+        if undated := np.count_nonzero(np.isnan(time_column.array[rows])):
             notes.append(f"{counted(int(undated), 'row')} with no time count as the earliest.")
-        rows = rows[np.argsort(np.nan_to_num(clock.array[rows], nan=-np.inf), kind="stable")]
-    groups = table_rows.groups_of(table, columns, clock, recipe, rows, notes)
+        rows = rows[np.argsort(np.nan_to_num(time_column.array[rows], nan=-np.inf), kind="stable")]
+    groups = table_rows.groups_of(table, columns, time_column, recipe, rows, notes)
     seed = seed if recipe.split_seed is None else recipe.split_seed
     separate = test is not None
     train_rows, test_rows = table_rows.train_and_test(
@@ -75,20 +74,20 @@ def prepare(
     )
     if recipe.group:
         table_rows.check_groups(
-            table, recipe.group, groups[train_rows], clock, train_rows, test_rows
+            table, recipe.group, groups[train_rows], time_column, train_rows, test_rows
         )
 
     in_sequence = order is None or order.in_sequence or recipe.group is not None
-    encoder = _Encoder(table, recipe, groups, kind, in_sequence, seed)
-    columns += [order.column] if order and order.spread else []
-    columns = trials.tried(
-        table, columns, train_rows, lambda: encoder.additive(columns, train_rows)
+    builder = _SchemaBuilder(table, recipe, groups, kind, in_sequence, seed)
+    columns += [order.column] if order and order.composite else []
+    columns = trials.validate_columns(
+        table, columns, train_rows, lambda: builder.additive(columns, train_rows)
     )
-    if order and order.spread:
+    if order and order.composite:
         order = replace(order, column=columns.pop())
     resolved = _resolved(recipe, table, columns, order, kind, seed, source, test)
     among = " in the training rows"
-    columns = [c if c.name in needed else _if_varied(c, train_rows, among) for c in columns]
+    columns = [c if c.name in needed else _unless_constant(c, train_rows, among) for c in columns]
     if not any(column.is_feature for column in columns):
         found = "; ".join(f"{quote(c.name)}: {c.reason}" for c in columns[:6] if c.role != "target")
         raise InvalidInput(
@@ -101,7 +100,7 @@ def prepare(
     if separate:
         held, test_table, test_rows = _test_columns(test, recipe, table, used, notes)
         test_groups = len(table) + test_rows
-    schema, train = encoder.fit(used, held, order, train_rows)
+    schema, train = builder.fit(used, held, order, train_rows)
     dataset = Dataset(
         schema=schema,
         train=train,
@@ -116,19 +115,19 @@ def prepare(
         cautions=tuple(cautions),
         recipe=resolved,
         separate_test=separate,
-        time=clock.name if clock else None,
+        time=time_column.name if time_column else None,
         in_sequence=in_sequence,
         place_name=test_table.place_name,
     )
     if not refit or separate or not len(test_rows):
         return dataset
-    schema, train = encoder.fit(used, used, order, rows)
+    schema, train = builder.fit(used, used, order, rows)
     whole = replace(dataset, schema=schema, train=train, test=train.take(rows[:0]))
     return replace(dataset, whole=whole)
 
 
 @dataclass(frozen=True)
-class _Encoder:
+class _SchemaBuilder:
     """Makes the schema and the training part, for any choice of training rows."""
 
     table: Table
@@ -138,9 +137,9 @@ class _Encoder:
     in_sequence: bool
     seed: int
 
-    def additive(self, columns: list[Column], rows: Indices) -> Additive:
-        found = {c.name: features.plain_terms(c, rows) for c in columns if c.is_feature}
-        plain = {name: terms for name, terms in found.items() if terms is not None}
+    def additive(self, columns: list[Column], rows: Indices) -> AdditiveModel:
+        found = {c.name: features.ordinary_terms(c, rows) for c in columns if c.is_feature}
+        ordinary = {name: terms for name, terms in found.items() if terms is not None}
         fold = np.zeros(len(rows), dtype=np.int64)
         for number, (_, held) in enumerate(
             cross_folds(self.groups[rows], self.split, FOLDS, self.seed, self.in_sequence)
@@ -148,29 +147,33 @@ class _Encoder:
             fold[held] = number
         weights = _weights(columns, rows)
         weights = np.ones(len(rows)) if weights is None else weights
-        return Additive(plain, _in_role(columns, "target")[rows], weights, fold)
+        return AdditiveModel(ordinary, _in_role(columns, "target")[rows], weights, fold)
 
     def fit(
         self, columns: list[Column], tested: list[Column], order: Order | None, rows: Indices
     ) -> tuple[Schema, Part]:
-        """`tested` are the same columns of the test rows' table."""
-        spread = [order.column] if order and order.spread else []
-        inputs = [column for column in (*columns, *spread) if column.is_feature]
-        wide = {c.name: terms for c in inputs if (terms := features.wide_terms(c, rows))}
-        blocks = {c.name: (wide[c.name].terms, c.penalty) for c in inputs if c.name in wide}
-        effects = self.additive(columns + spread, rows).effects(blocks) if blocks else {}
-        gaps = {c.name for c in (*columns, *tested) if np.isnan(c.array).any()}
+        """Fit on `rows`. `tested` are the same columns in the table that holds the test rows."""
+        composite = [order.column] if order and order.composite else []
+        inputs = [column for column in (*columns, *composite) if column.is_feature]
+        encodings = {c.name: terms for c in inputs if (terms := features.encoding_terms(c, rows))}
+        blocks = {
+            c.name: (encodings[c.name].terms, c.penalty) for c in inputs if c.name in encodings
+        }
+        effects = self.additive(columns + composite, rows).effects(blocks) if blocks else {}
+        incomplete = {c.name for c in (*columns, *tested) if np.isnan(c.array).any()}
         made = []
         for column in inputs:
             name = column.name
-            own = (wide[name], effects[name][0]) if name in wide else None
-            feature = features.feature_of(column, rows, name in gaps, own, self.table.marker_words)
-            made.append(
-                feature.model_copy(update={"seen": None}) if name in self.recipe.angles else feature
+            own = (encodings[name], effects[name][0]) if name in encodings else None
+            feature = features.feature_of(
+                column, rows, name in incomplete, own, self.table.marker_words
             )
-        timed = (
-            order.spread.model_copy(update={"time": made.pop()}) if order and order.spread else None
-        )
+            if name in self.recipe.angles:  # An angle wraps around, so no value is out of range.
+                feature = feature.model_copy(update={"seen": None})
+            made.append(feature)
+        timed = None
+        if order and order.composite:
+            timed = order.composite.model_copy(update={"time": made.pop()})
         table, names = self.table, {c.name for c in columns if c.role != "weight"}
         unused = tuple(name for name in table.names if name not in names)
         if table.names[0] in unused and unnamed(table, table.names[0]):
@@ -178,14 +181,13 @@ class _Encoder:
         schema = Schema(
             features=tuple(made), target=self.recipe.target, unused=unused, time_columns=timed
         )
-        statistics = {
+        out_of_fold = {
             at: effects[feature.name][1]
             for at, (feature, part) in enumerate(schema.graph_columns)
             if feature.name in effects and (part in ("effect", "holiday") or feature.kind == "text")
         }
-        return schema, replace(
-            _part(schema, columns, rows, self.groups[rows]), out_of_fold=statistics
-        )
+        train = _part(schema, columns, rows, self.groups[rows])
+        return schema, replace(train, out_of_fold=out_of_fold)
 
 
 def _part(schema: Schema, columns: list[Column], rows: Indices, groups: Indices) -> Part:
@@ -219,8 +221,8 @@ def _read(source: object, recipe: DataRecipe, names: tuple[str, ...]) -> Table:
     return table.named(names)
 
 
-def _if_varied(column: Column, rows: Indices, among: str = "") -> Column:
-    """A feature that never changes is ignored: its weights could not be trained."""
+def _unless_constant(column: Column, rows: Indices, among: str = "") -> Column:
+    """Ignore a feature that never changes, since its weights could not be trained."""
     if not column.is_feature:
         return column
     values = column.array[rows]
@@ -232,7 +234,10 @@ def _if_varied(column: Column, rows: Indices, among: str = "") -> Column:
     return column
 
 
-def _checks(table: Table, columns: list[Column], rows: Indices, recipe: DataRecipe) -> list[str]:
+def _check_values(
+    table: Table, columns: list[Column], rows: Indices, recipe: DataRecipe
+) -> list[str]:
+    """Refuse missing-value markers, a constant target and clear leaks. Return any cautions."""
     numbers = {c.name: c.array[rows] for c in columns if c.role in ("number", "target")}
     refuse_markers(table.label, numbers, recipe.not_missing)
     target = numbers.pop(recipe.target or "")
@@ -248,7 +253,7 @@ def _checks(table: Table, columns: list[Column], rows: Indices, recipe: DataReci
 def _test_columns(
     source: object, recipe: DataRecipe, training: Table, columns: list[Column], notes: list[str]
 ) -> tuple[list[Column], Table, Indices]:
-    """A separate test table, with its columns in the roles of `columns`, and its usable rows."""
+    """Read a separate test table in the roles of `columns`, and find its usable rows."""
     table = _read(source, recipe, tuple(training.names)).in_units(_units(columns))
     table = table.beside({c.name: c.array for c in columns if c.role in ("number", "target")})
     found = [
@@ -275,12 +280,12 @@ def _resolved(
     source: object,
     test: object,
 ) -> DataRecipe:
-    """A recipe that gives the same dataset and leaves nothing to be guessed."""
+    """Return a recipe that gives the same dataset and leaves nothing to be guessed."""
 
     def named(role: str) -> tuple[str, ...]:
         return tuple(column.name for column in columns if column.role == role)
 
-    time = order and (order.spread.columns["year"] if order.spread else order.column.name)
+    time = order and (order.composite.columns["year"] if order.composite else order.column.name)
     needed = (recipe.group, time if time not in recipe.drop else None)
     idle = [c for c in columns if c.role == "ignored" and c.name not in needed]
     return recipe.model_copy(

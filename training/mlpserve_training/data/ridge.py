@@ -5,27 +5,27 @@ from scipy import sparse
 
 from mlpserve.features.encoded import Matrix
 
-_MOST_STEPS = 60
-_TOLERANCE = 1e-5  # of the first residual's squared size
+_MAX_STEPS = 60
+_TOLERANCE = 1e-5  # relative to the first residual's squared norm
 _KNOTS = 7
-_MOST_LEVELS = 400
+_MAX_LEVELS = 400
 
 
 def solve(terms: sparse.csr_array, target: Matrix, weights: Matrix, penalties: Matrix) -> Matrix:
-    """Coefficients `[terms, fits]`, by preconditioned conjugate gradients.
+    """Return coefficients `[terms, fits]`, by Jacobi-preconditioned conjugate gradients.
 
-    `weights` is `[rows, fits]`, with 0 for a row that a fit leaves out. `penalties` spreads over
-    `[terms, fits]`.
+    `weights` is `[rows, fits]`, with 0 for a row that a fit leaves out. `penalties` broadcasts
+    against `[terms, fits]`.
     """
-    flipped = terms.T
-    diagonal = flipped.power(2) @ weights + penalties
-    residual = flipped @ (weights * target[:, None])
+    transposed = terms.T
+    diagonal = transposed.power(2) @ weights + penalties
+    residual = transposed @ (weights * target[:, None])
     found, direction = np.zeros_like(residual), residual / diagonal
     size = first = (residual * direction).sum(axis=0)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if (size <= _TOLERANCE * first).all():
             break
-        image = flipped @ (weights * (terms @ direction)) + penalties * direction
+        image = transposed @ (weights * (terms @ direction)) + penalties * direction
         step = size / np.maximum((direction * image).sum(axis=0), 1e-300)
         found += step * direction
         residual -= step * image
@@ -35,31 +35,27 @@ def solve(terms: sparse.csr_array, target: Matrix, weights: Matrix, penalties: M
 
 
 def indicators(keys: np.ndarray, width: int, values: Matrix | float = 1.0) -> sparse.csr_array:
-    """`[rows, width]`, with `values` in the columns that `keys`, `[rows, n]`, names; -1 is none."""
+    """Scatter `values` into `[rows, width]` at the columns `keys`, `[rows, n]`; -1 is skipped."""
     rows, count = keys.shape
     cells = np.where(keys >= 0, values, 0.0).ravel()
     places = (np.maximum(keys, 0).ravel(), np.arange(0, rows * count + 1, count))
     return sparse.csr_array((cells, *places), (rows, width))
 
 
-def level_terms(codes: Matrix) -> sparse.csr_array:
-    """One term for each value, missing included."""
+def one_hot(codes: Matrix) -> sparse.csr_array:
+    """Return one term for each value, counting missing as a value."""
     distinct, keys = np.unique(codes, return_inverse=True)
-    return indicators(
-        np.where(keys < _MOST_LEVELS, keys, -1)[:, None], min(len(distinct), _MOST_LEVELS)
-    )
+    keys = np.where(keys < _MAX_LEVELS, keys, -1)
+    return indicators(keys[:, None], min(len(distinct), _MAX_LEVELS))
 
 
-def curve_terms(values: Matrix, knots: int = _KNOTS) -> sparse.csr_array:
-    """A piecewise-linear curve through quantiles of a number, and one term for missing."""
+def linear_spline(values: Matrix, knots: int = _KNOTS) -> sparse.csr_array:
+    """Return a linear spline basis with knots at quantiles, and one term for missing values."""
     present = ~np.isnan(values)
-    places = (
-        np.unique(np.quantile(values[present], np.linspace(0, 1, knots)))
-        if present.any()
-        else np.zeros(0)
-    )
+    levels = np.linspace(0, 1, knots)
+    places = np.unique(np.quantile(values[present], levels)) if present.any() else np.zeros(0)
     if len(places) < 2:
-        return level_terms(values)
+        return one_hot(values)
     along = np.interp(np.nan_to_num(values), places, np.arange(len(places)))
     left = np.minimum(along.astype(np.int64), len(places) - 2)
     keys = np.where(present[:, None], np.column_stack([left, left + 1]), [len(places), -1])

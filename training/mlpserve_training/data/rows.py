@@ -13,17 +13,18 @@ from mlpserve_training.data.filters import passing
 from mlpserve_training.data.split import Indices, divide
 from mlpserve_training.recipe.data_section import DataRecipe, SplitKind
 
-# With fewer distinct rows than this, repeats are the data and cannot be kept to one side.
-_LEAST_DISTINCT = 10
-_MOST_EARLY = 0.1  # of an ordered split's test rows, from the first half of training's time
+# With fewer distinct rows than this, duplicates are allowed on both sides of a split.
+_MIN_DISTINCT = 10
+# At most this share of an ordered split's test rows may precede the median training time.
+_MAX_EARLY_SHARE = 0.1
 
 
 def usable_rows(
-    table: Table, columns: list[Column], clock: Column | None, recipe: DataRecipe, notes: list[str]
+    table: Table, columns: list[Column], time: Column | None, recipe: DataRecipe, notes: list[str]
 ) -> Indices:
-    """The rows that pass the filters and have a target. Stops at damaged cells."""
+    """Return the rows that pass the filters and have a target. Raises on damaged cells."""
     cells_of = {
-        c.name: c.values for c in (*columns, clock) if c is not None and c.values is not None
+        c.name: c.values for c in (*columns, time) if c is not None and c.values is not None
     }
     table.refuse_damage(cells_of, "; --category or --drop changes a column's role")
     for name, values in cells_of.items():
@@ -53,7 +54,7 @@ def usable_rows(
 
 
 def _refuse_subtotals(table: Table, name: str, target: Matrix) -> None:
-    """Where sections have totals of their own, some could be missed. One such row may be chance."""
+    """Raise if two sections in a row have subtotals. A single such row may be a coincidence."""
     for rows in (np.arange(len(target)), np.arange(len(target))[::-1]):
         first = first_sum(target[rows])
         if first is None:
@@ -69,28 +70,28 @@ def _refuse_subtotals(table: Table, name: str, target: Matrix) -> None:
 def groups_of(
     table: Table,
     columns: list[Column],
-    clock: Column | None,
+    time: Column | None,
     recipe: DataRecipe,
     rows: Indices,
     notes: list[str],
 ) -> Indices:
-    """For each of the table's rows, a number that it shares with the rows it must stay with."""
+    """Return each table row's group number. Rows of one group stay on one side of any split."""
     groups = np.arange(len(table))
     if recipe.group is not None:
         own = read(table, recipe.group, "category").array[rows]
         keys = [np.where(np.isnan(own), -1.0 - rows, own)]
     elif recipe.duplicates == "free":
         return groups
-    elif clock:
-        keys = [clock.array[rows]]
+    elif time:
+        keys = [time.array[rows]]
     else:
         keys = [c.array[rows] for c in columns if c.is_feature or c.role == "target"]
     frame = pl.DataFrame({str(at): key for at, key in enumerate(keys)})
     hashed = pl.DataFrame({"key": frame.hash_rows(), "row": rows})
     first = hashed.select(pl.col("row").first().over("key")).to_series().to_numpy()
     repeats = int(np.count_nonzero(first != rows))
-    if recipe.group is None and clock is None and repeats:
-        if len(rows) - repeats < _LEAST_DISTINCT:
+    if recipe.group is None and time is None and repeats:
+        if len(rows) - repeats < _MIN_DISTINCT:
             notes.append(f"Only {len(rows) - repeats} rows differ, so repeats straddle the split.")
             return groups
         notes.append(f"Found {counted(repeats, 'duplicate row')}; none straddles a split.")
@@ -125,17 +126,17 @@ def train_and_test(
 
 
 def check_groups(
-    table: Table, name: str, groups: Indices, clock: Column | None, train: Indices, test: Indices
+    table: Table, name: str, groups: Indices, time: Column | None, train: Indices, test: Indices
 ) -> None:
-    """`groups` are those of the training rows."""
+    """Raise if the groups rule out the split. `groups` are those of the training rows."""
     if not np.ptp(groups):
         raise InvalidInput(
             f"{table.label}: {quote(name)} has too few groups; training and validation need one "
             "each, besides those to test on"
         )
-    if clock and len(test):
-        earlier = clock.array[test] < np.nanmedian(clock.array[train])
-        if earlier.mean() > _MOST_EARLY:
+    if time and len(test):
+        earlier = time.array[test] < np.nanmedian(time.array[train])
+        if earlier.mean() > _MAX_EARLY_SHARE:
             raise InvalidInput(
                 f"{table.label}: the groups of {quote(name)} span the same times, so the test rows "
                 "cannot be both the latest and whole groups; pass --split grouped, or no group"

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from mlpserve.features.encoded import Matrix
 from mlpserve.scoring.scores import scores
 from mlpserve_training.data.dataset import Dataset, GraphColumns, Part
+from mlpserve_training.data.split import thin
 
 # Beyond either limit the baselines are fitted on a random sample, and say so.
 MAX_ROWS = 250_000
@@ -20,7 +21,7 @@ MAX_CELLS = 5_000_000
 _POLYNOMIAL_COLUMNS = 4
 _POLYNOMIAL_DEGREE = 9
 _POLYNOMIAL_TERMS = 70
-_ONE_HOT_COLUMNS = 1000  # shared by all categories; the rarest levels go without
+_ONE_HOT_COLUMNS = 1000  # for all categories together; the rarest levels get no column
 _TREE_LEVELS = 255  # the most that scikit-learn's trees take
 _PIECE_ROWS = 5000
 
@@ -40,7 +41,7 @@ class Baseline:
 
 
 def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> tuple[Baseline, ...]:
-    """Fit each baseline on `train` and score it on `held`; none if `held` has no rows.
+    """Fit each baseline on `train` and score it on `held`. Without held-out rows, return none.
 
     The work stays on the calling thread, so it can run beside training.
     """
@@ -55,17 +56,13 @@ def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> t
 
     def scored(name: str, method: str, predict: Function) -> Baseline:
         pieces = [predict(asked[at : at + _PIECE_ROWS]) for at in range(0, len(held), _PIECE_ROWS)]
-        return Baseline(
-            name,
-            method + suffix,
-            scores(held.target, np.concatenate(pieces) + centre, held.weights),
-        )
+        predicted = np.concatenate(pieces) + centre
+        return Baseline(name, method + suffix, scores(held.target, predicted, held.weights))
 
     found = [scored("mean", "the training target's average", lambda rows: np.zeros(len(rows)))]
     design = _Design(dataset, inputs)
-    found.append(
-        scored("linear", "least squares", _least_squares(design.linear, inputs, target, weights))
-    )
+    predict = _least_squares(design.linear, inputs, target, weights)
+    found.append(scored("linear", "least squares", predict))
     if degree := _best_degree(design, inputs, target, dataset.split == "ordered", seed):
         predict = _least_squares(design.polynomial(degree), inputs, target, weights)
         found.append(scored("polynomial", f"least squares, degree {degree}", predict))
@@ -82,14 +79,14 @@ def fit_baselines(dataset: Dataset, train: Part, held: Part, seed: int = 0) -> t
 
 
 def sample(part: Part, rows: int, seed: int = 0) -> Part:
-    """At most `rows` random rows, in their order."""
+    """Return at most `rows` random rows, in their original order."""
     if len(part) <= rows:
         return part
     return part.take(np.sort(np.random.default_rng(seed).choice(len(part), rows, replace=False)))
 
 
 class _Design:
-    """Turns a graph's input into what each kind of baseline takes, by training statistics."""
+    """Builds each baseline's design matrix from the graph's input, with training statistics."""
 
     def __init__(self, dataset: Dataset, inputs: Matrix) -> None:
         columns = GraphColumns(dataset)
@@ -100,7 +97,7 @@ class _Design:
             index: _ranks(inputs[:, index], levels) for index, levels in columns.levels.items()
         }
         missing = np.isnan(inputs)
-        self._gaps = np.flatnonzero(missing.any(axis=0))
+        self._incomplete = np.flatnonzero(missing.any(axis=0))
         self._blank = missing.all(axis=0)
         numbers = np.where(self._blank, 0, inputs)[:, self.numbers]
         self._centre = np.nanmean(numbers, axis=0)
@@ -129,10 +126,10 @@ class _Design:
         return scaled
 
     def _others(self, inputs: Matrix) -> list[Matrix]:
-        columns = [np.isnan(inputs[:, self._gaps]).astype(np.float64)]
+        columns = [np.isnan(inputs[:, self._incomplete]).astype(np.float64)]
         for index, period in self._periods.items():
-            turn = inputs[:, index] * (2 * np.pi / period)
-            columns += [np.nan_to_num(np.sin(turn)), np.nan_to_num(np.cos(turn))]
+            radians = inputs[:, index] * (2 * np.pi / period)
+            columns += [np.nan_to_num(np.sin(radians)), np.nan_to_num(np.cos(radians))]
         for index, ranks in self._ranks.items():
             width = min(len(ranks) - 1, max(_ONE_HOT_COLUMNS // len(self._ranks), 1))
             columns.append(self._rank(inputs, index)[:, None] == np.arange(width))
@@ -150,7 +147,7 @@ def _ranks(column: Matrix, levels: int) -> Matrix:
 def _least_squares(
     expand: Function, inputs: Matrix, target: Matrix, counts: Matrix | None = None
 ) -> Function:
-    """Solved from sums over pieces, so that the expanded matrix is never held whole."""
+    """Solve the normal equations, summed in pieces so that the design matrix is never whole."""
 
     def terms(rows: Matrix) -> Matrix:
         return np.column_stack([expand(rows), np.ones(len(rows))])
@@ -162,7 +159,7 @@ def _least_squares(
         weighted = piece.T if counts is None else piece.T * counts[at : at + _PIECE_ROWS]
         gram += weighted @ piece
         moments += weighted @ target[at : at + _PIECE_ROWS]
-    # A trace of ridge settles columns that repeat one another, as one-hot columns do.
+    # A tiny ridge penalty makes collinear columns, such as one-hot ones, solvable.
     gram[np.diag_indices(width)] += 1e-10 * np.maximum(np.diag(gram), 1)
     weights = np.linalg.solve(gram, moments)
     return lambda rows: terms(rows) @ weights
@@ -171,14 +168,12 @@ def _least_squares(
 def _best_degree(
     design: _Design, inputs: Matrix, target: Matrix, ordered: bool, seed: int
 ) -> int | None:
-    """The degree that best predicts a fifth of the training rows from the rest."""
+    """Return the degree that best predicts a fifth of the training rows from the rest."""
     count = len(design.numbers)
     if not 0 < count <= _POLYNOMIAL_COLUMNS:
         return None
-    order = (
-        np.arange(len(inputs)) if ordered else np.random.default_rng(seed).permutation(len(inputs))
-    )
-    order = order[:: -(-len(order) // (4 * _PIECE_ROWS))]
+    shuffled = np.random.default_rng(seed).permutation(len(inputs))
+    order = thin(np.arange(len(inputs)) if ordered else shuffled, 4 * _PIECE_ROWS)
     fit, check = np.split(order, [len(order) * 4 // 5])
     errors = {}
     for degree in range(2, _POLYNOMIAL_DEGREE + 1):

@@ -15,7 +15,7 @@ Predict = Callable[[Matrix], Matrix]  # an encoded matrix to `[outputs, rows]`
 
 ANSWERED_ROWS = 50_000
 
-# Importance shares this many model rows among the features, within these limits for each.
+# Permutation importance divides this many rows among the features, within these limits for each.
 _SHUFFLED_ROWS = 50_000
 _SHUFFLED_EACH = (200, 4000)
 _BANDS = 5
@@ -49,14 +49,15 @@ class Answers:
 class Coverage:
     label: str
     rows: int
-    share: float  # of the rows whose actual value lay in their interval
-    width: float  # the mean
+    share: float  # the share of rows whose actual value lay in their interval
+    width: float  # the intervals' mean width
 
 
 def importance(answers: Answers, dataset: Dataset, predict: Predict) -> Matrix:
-    """For each feature, the rise in RMSE when its values are replaced by those of other rows.
+    """Return each feature's rise in RMSE when its values are replaced by other rows' values.
 
-    Those are training rows: a year or a season may hardly vary among the latest rows alone.
+    The replacements come from training rows, since a year or a season may hardly vary among the
+    latest rows alone.
     """
     others = dataset.train.features
     random = np.random.default_rng(0)
@@ -84,14 +85,14 @@ def overall(answers: Answers) -> Coverage:
 
 
 def by_prediction(answers: Answers) -> list[Coverage]:
-    """Bands of about equal size. Rows with one and the same prediction share a band."""
+    """Return the coverage in quantile bands of the prediction. Equal predictions share a band."""
     predicted = answers.predicted
     edges = np.quantile(predicted, np.linspace(0, 1, _bands(answers) + 1)[1:-1])
     bands = np.searchsorted(edges, predicted)
     found = []
     for rows in (np.flatnonzero(bands == band) for band in np.unique(bands)):
         low, high = predicted[rows].min(), predicted[rows].max()
-        # Enough digits to tell the bands apart, however far from 0 they lie.
+        # Use enough digits to tell the bands apart, however far from 0 they lie.
         extra = np.log10(max(np.abs(predicted).max() / (np.ptp(predicted) or np.inf), 1))
         ends = dict.fromkeys(figure(end, 3 + int(extra)) for end in (low, high))
         found.append(_coverage(answers, " to ".join(ends), rows))

@@ -23,17 +23,15 @@ class Evaluation:
     scores: dict[str, dict[str, float | None]]  # by "train", "validation" and "test"
     baselines: tuple[Baseline, ...]  # on the test rows or, with none, on validation rows
     verdict: Verdict
-    aim: float | None  # the share of rows that the intervals should cover, if there are any
+    aim: float | None  # the intervals' nominal coverage, if there are intervals
     coverage: measures.Coverage | None  # on the test rows
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """As the manifest holds them."""
+        """Return the scores in the form that the manifest holds."""
         found: dict[str, Any] = {"baselines": {one.name: one.scores for one in self.baselines}}
         if self.aim:
-            share, width = (
-                (self.coverage.share, self.coverage.width) if self.coverage else [None] * 2
-            )
+            share, width = (getattr(self.coverage, key, None) for key in ("share", "width"))
             found["intervals"] = {"nominal": self.aim, "coverage": share, "width": width}
         return self.scores | found
 
@@ -43,15 +41,15 @@ def evaluate(dataset: Dataset, recipe: Recipe, fitted: Fitted, predict: Predict)
     fit_rows, held_rows = fitted.folds[-1]
     seen = sample(train.take(fit_rows) if len(fitted.folds) == 1 else train, _SCORED_TRAINING_ROWS)
     scored = {"train": scores(seen.target, predict(seen.features)[0], seen.weights)}
-    unseen = []  # rows and their predictions
+    unseen = []  # held-out rows and their predictions
     if len(held_rows):
-        guesses = fitted.held_predictions or [predict(train.features[held_rows])[0]]
-        # With no test rows, only the fold that the baselines are scored on.
+        predictions = fitted.held_predictions or [predict(train.features[held_rows])[0]]
+        # With no test rows, use only the fold on which the baselines are scored.
         used = slice(None) if len(test) else slice(-1, None)
         rows = train.take(np.concatenate([held for _, held in fitted.folds[used]]))
-        scored["validation"] = scores(rows.target, np.concatenate(guesses[used]), rows.weights)
+        scored["validation"] = scores(rows.target, np.concatenate(predictions[used]), rows.weights)
         every = train.take(np.concatenate([held for _, held in fitted.folds]))
-        unseen.append((every, np.concatenate(guesses)))
+        unseen.append((every, np.concatenate(predictions)))
     aim, coverage = recipe.serving.coverage if recipe.intervals else None, None
     if len(test):
         answers = measures.Answers("test", test, predict(test.features))
@@ -69,6 +67,6 @@ def evaluate(dataset: Dataset, recipe: Recipe, fitted: Fitted, predict: Predict)
 
 
 def _weighted(rows: Part, predicted: Matrix, mean: float) -> tuple[Matrix, Matrix]:
-    """Actual values and predictions as gaps from the mean, scaled so that squares are weighted."""
+    """Centre actual values and predictions on the mean, and scale them by each weight's root."""
     root = 1 if rows.weights is None else np.sqrt(rows.weights)
     return root * (rows.target - mean), root * (predicted - mean)

@@ -11,11 +11,11 @@ from mlpserve.base.formatting import figure
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.evaluation.baselines import Baseline
 
-# Errors closer than this share are called level: one split cannot tell them apart.
+# RMSEs that differ by less than this share count as level, since one split cannot tell them apart.
 LEVEL = 0.02
 
 _STANDARD_ERRORS = 2
-_LARGE_GAIN = 0.25  # of the squared error, which counts however few the rows are
+_LARGE_GAIN = 0.25  # Saving this share of the squared error counts, however few the rows are.
 
 
 @dataclass(frozen=True)
@@ -25,28 +25,29 @@ class Verdict:
 
 
 def beats_the_mean(unseen: Sequence[tuple[Matrix, Matrix]], mean: float) -> bool:
-    """From actual values and predictions for the validation rows, and then for any test rows.
+    """Test whether the model beats predicting the mean, by a paired test of squared errors.
 
-    If the target is mostly zeros, a few rows make most of the error and the test rows alone say
-    little. So unless those are clear either way, all rows count, and so does their ranking.
+    `unseen` holds actual values and predictions for the validation rows, and then for any test
+    rows. If the target is mostly zeros, a few rows make most of the error and the test rows alone
+    say little. So unless they are conclusive, all rows are pooled, and rank correlation counts too.
     """
-    share, errors = _gain(*unseen[-1], mean)
-    if share > _LARGE_GAIN or abs(errors) > _STANDARD_ERRORS:
+    share, z_score = _gain(*unseen[-1], mean)
+    if share > _LARGE_GAIN or abs(z_score) > _STANDARD_ERRORS:
         return share > 0
     actual, predicted = np.hstack(unseen)
-    share, errors = _gain(actual, predicted, mean)
-    if share > _LARGE_GAIN or errors > _STANDARD_ERRORS:
+    share, z_score = _gain(actual, predicted, mean)
+    if share > _LARGE_GAIN or z_score > _STANDARD_ERRORS:
         return True
     ranks = pl.select(pl.corr(pl.Series(actual), pl.Series(predicted), method="spearman")).item()
     return share > 0 and bool(ranks * len(actual) ** 0.5 > 2 * _STANDARD_ERRORS)
 
 
 def _gain(actual: Matrix, predicted: Matrix, mean: float) -> tuple[float, float]:
-    """How much squared error the model saves: as a share of the mean's, and in standard errors."""
+    """Return the squared error saved, as a share of the mean's and in standard errors."""
     theirs = np.square(actual - mean)
-    saved = theirs - np.square(actual - predicted)
-    noise = saved.std() / len(saved) ** 0.5 if len(saved) > 2 else np.inf
-    return float(saved.mean() / (theirs.mean() or np.inf)), float(saved.mean() / (noise or 1e-300))
+    gain = theirs - np.square(actual - predicted)
+    noise = gain.std() / len(gain) ** 0.5 if len(gain) > 2 else np.inf
+    return float(gain.mean() / (theirs.mean() or np.inf)), float(gain.mean() / (noise or 1e-300))
 
 
 def verdict(
@@ -65,7 +66,9 @@ def verdict(
     mean = next(baseline for baseline in baselines if baseline.name == "mean")
     theirs = best.rmse
     against = f"{part} RMSE {figure(rmse)} against {figure(theirs)}"
-    if not (rmse < mean.rmse * (1 - LEVEL) or not rmse if useful is None else useful):
+    if useful is None:
+        useful = rmse < mean.rmse * (1 - LEVEL) or not rmse
+    if not useful:
         sentence = (
             f"The model is no better than always answering the mean: "
             f"{part} RMSE {figure(rmse)} against {figure(mean.rmse)}."

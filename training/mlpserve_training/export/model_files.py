@@ -1,4 +1,4 @@
-"""Writing a model as SavedModel and ONNX, and proving that both answer as the original does."""
+"""Exports a model as SavedModel and ONNX, and verifies that both match the original."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,16 +16,17 @@ from mlpserve.features.validator import Validator
 from mlpserve.inference.engine import Engine
 from mlpserve.prediction import OUTPUTS
 from mlpserve_training.backend import tf
+from mlpserve_training.data.split import thin
 from mlpserve_training.export.simplify import simplify
 
 OPSET = 17
-# Of each value plus the spread of the answers: room for float32 sums taken in another order.
+# This is relative to each value plus the outputs' spread. It allows for reordered float32 sums.
 TOLERANCE = 1e-4
 
 _REAL_ROWS = 512
 _VARIED_FEATURES = 100
 
-# A tensor `[rows, columns]` to a mapping from output name to a tensor `[rows, 1]`.
+# A model maps a tensor `[rows, columns]` to named outputs, each `[rows, 1]`.
 Function = Callable[[Any], Mapping[str, Any]]
 
 
@@ -53,7 +54,7 @@ def export(
 
     encoded = edge_rows(schema)
     if rows is not None:
-        encoded = np.vstack([rows[:: -(-len(rows) // _REAL_ROWS)], encoded])
+        encoded = np.vstack([thin(rows, _REAL_ROWS), encoded])
     inputs = schema.graph_input(encoded).astype(dtype)
     reloaded = tf.saved_model.load(str(folder))
     try:
@@ -72,11 +73,12 @@ def export(
 
 
 def require_agreement(expected: Matrix, answers: Mapping[str, Matrix]) -> None:
-    """Each answer is `[outputs, rows]`, and covers the first rows of `expected`."""
+    """Raise unless each answer, `[outputs, rows]`, matches the first rows of `expected`."""
     if not np.isfinite(expected).all():
         raise TrainingFailed("the model's answer to a valid row is not a finite number")
     centre = np.median(expected)
-    # A large offset must not hide a difference, beyond what the output's own type rounds away.
+    # The tolerance is measured from the median, so that a large offset cannot hide a difference.
+    # Only the rounding of the output's own type grows with the offset.
     rounding = 8 * np.finfo(expected.dtype).eps * np.abs(expected)
     allowed = TOLERANCE * (np.abs(expected - centre) + expected.std()) + rounding
     if (expected.astype(np.float32) == expected).all():  # computed in float32 to the end
@@ -93,7 +95,7 @@ def require_agreement(expected: Matrix, answers: Mapping[str, Matrix]) -> None:
 
 
 def edge_rows(schema: Schema) -> Matrix:
-    """Encoded rows with values at and beyond each range's ends, nulls and unseen categories."""
+    """Return encoded rows with nulls, unseen levels, and values at and beyond each range's ends."""
     usual = Validator(schema).rows(example_rows(schema, 16)).matrix
     edges = [[np.nan] * f.takes_null + f.edge_values() for f in schema.features]
     rows = [*usual]
@@ -111,7 +113,7 @@ def _write_saved_model(folder: Path, traced: Any, owner: Any) -> None:
     root = tf.Module()
     if isinstance(owner, tf.Module) or not hasattr(owner, "weights"):
         root.owner = owner
-    else:  # a Keras model's variables alone: tracking the model would save its whole call graph
+    else:  # Track only a Keras model's variables. Tracking the model would save its call graph.
         root.weights = [variable.value for variable in owner.variables]
     root.serve = traced
     tf.saved_model.save(root, str(folder), {"serving_default": traced.get_concrete_function()})

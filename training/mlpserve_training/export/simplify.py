@@ -1,4 +1,4 @@
-"""Fusing what tf2onnx leaves as several nodes. Each node costs about a microsecond a call."""
+"""Fuses operators that tf2onnx splits into several nodes. A node costs about 1 µs per call."""
 
 from itertools import product
 
@@ -10,7 +10,11 @@ def simplify(model: ModelProto) -> ModelProto:
     graph = model.graph
     for tensor in graph.initializer:
         # `outputs.py` has to write its float64 constants as arrays, but `Clip` takes scalars.
-        if tensor.data_type == TensorProto.DOUBLE and tensor.dims == [1] and _bounds(graph, tensor):
+        if (
+            tensor.data_type == TensorProto.DOUBLE
+            and tensor.dims == [1]
+            and _only_a_bound(graph, tensor)
+        ):
             tensor.ClearField("dims")
     matcher = _Matcher(graph)
     for node in graph.node:
@@ -26,17 +30,17 @@ def simplify(model: ModelProto) -> ModelProto:
     return model
 
 
-def _bounds(graph: GraphProto, tensor: TensorProto) -> bool:
-    """Whether it is only ever the second operand of an operator that would spread it anyway."""
+def _only_a_bound(graph: GraphProto, tensor: TensorProto) -> bool:
+    """Tell whether it is only ever the second operand of Min or Max, which broadcast it anyway."""
     users = [node for node in graph.node if tensor.name in node.input]
     return all(n.op_type in ("Min", "Max") and n.input[0] != tensor.name for n in users)
 
 
 class _Matcher:
-    """Each method gives the inputs of the one node that can stand for `node`, if there is one."""
+    """Pattern matching: `clip` and `where` return the fused node's inputs, or else None."""
 
     def __init__(self, graph: GraphProto) -> None:
-        self._makers = {node.output[0]: node for node in graph.node}
+        self._producers = {node.output[0]: node for node in graph.node}
         self._scalars = {
             tensor.name: float(numpy_helper.to_array(tensor))
             for tensor in graph.initializer
@@ -44,7 +48,7 @@ class _Matcher:
         }
 
     def clip(self, node: NodeProto) -> list[str] | None:
-        """`Max(Min(x, high), low)`, for single constants."""
+        """Match `Max(Min(x, high), low)`, where both limits are scalar constants."""
         if node.op_type == "Max" and (inner := self._inputs(node.input[0], "Min")):
             low, high = node.input[1], inner[1]
             if {low, high} <= self._scalars.keys() and self._scalars[low] <= self._scalars[high]:
@@ -52,7 +56,7 @@ class _Matcher:
         return None
 
     def where(self, node: NodeProto) -> list[str] | None:
-        """`Cast(c) * a + Cast(Not(c)) * b`."""
+        """Match `Cast(c) * a + Cast(Not(c)) * b`."""
         if node.op_type != "Add":
             return None
         for (mask, yes), (other, no) in product(*map(self._masked, node.input)):
@@ -67,5 +71,5 @@ class _Matcher:
         return [(mask, values) for cast, values in pairs for mask in self._inputs(cast, "Cast")]
 
     def _inputs(self, name: str, kind: str) -> list[str]:
-        maker = self._makers.get(name)
-        return [*maker.input] if maker and maker.op_type == kind else []
+        producer = self._producers.get(name)
+        return [*producer.input] if producer and producer.op_type == kind else []

@@ -1,4 +1,4 @@
-"""Adding a correction to a trained model, and writing all three of its files anew."""
+"""Adds a correction to a trained model, and writes all three of its model files again."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from mlpserve_training.recalibration.correction import Correction
 
 
 def write_corrected(folder: Path, parent: Bundle, correction: Correction) -> None:
-    """The Keras file, the SavedModel and the ONNX graph, which are verified against each other."""
+    """Write the Keras file, the SavedModel and the ONNX graph, and verify that they agree."""
     (folder / KERAS).write_bytes(parent.read(KERAS))
     trained = keras.saving.load_model(folder / KERAS, compile=False)
     # The parent stays one nested layer, so its operations' names cannot clash with the new ones.

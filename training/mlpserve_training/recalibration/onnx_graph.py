@@ -24,7 +24,7 @@ _OPERATORS = {
 
 
 class OnnxOps:
-    """NumPy's functions by name. Each appends a node, and returns the name of its result."""
+    """Mimics NumPy's functions. Each appends an ONNX node, and returns the name of its result."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._graph = graph

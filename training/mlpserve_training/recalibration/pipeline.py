@@ -26,7 +26,7 @@ from mlpserve_training.recalibration import fitting
 from mlpserve_training.recalibration.correction import Correction
 from mlpserve_training.recalibration.onnx_graph import corrected_graph
 
-_DEFAULT_AIM = 0.9
+_DEFAULT_COVERAGE = 0.9
 _ENOUGH_ROWS = 250
 
 
@@ -55,7 +55,7 @@ def recalibrate(
     """Publish the next version. With `find_change`, rows before the latest change are left out."""
     notes = [*answers.notes]
     values, actual = _recent_rows(parent, answers, find_change, notes)
-    aim = aim or parent.manifest.metrics.get("intervals", {}).get("nominal") or _DEFAULT_AIM
+    aim = aim or parent.manifest.metrics.get("intervals", {}).get("nominal") or _DEFAULT_COVERAGE
     start, bounds = _limits(parent, values[0], actual, notes)
     correction = fitting.without_bias(start, values[0], actual)
     correction = fitting.with_widths(correction, values, actual, aim)
@@ -104,7 +104,10 @@ def _recent_rows(
 def _limits(
     parent: Bundle, predicted: Matrix, actual: Matrix, notes: list[str]
 ) -> tuple[Correction, list[Bound]]:
-    """The recipe's bounds and rules always hold. An inferred bound holds while the rows obey it."""
+    """Return a correction with only bounds and pinned values, and the inferred bounds it keeps.
+
+    The recipe's bounds and rules always hold. An inferred bound holds while the rows obey it.
+    """
     known = RECIPE in parent.manifest.checksums
     serving = tomllib.loads(parent.read(RECIPE).decode()).get("serving", {}) if known else {}
     declared = serving.get("bounds", {})
@@ -122,7 +125,7 @@ def _limits(
     pinned = [rule["predict"] for rule in serving.get("rules", ())]
     shift = float(np.mean(actual - predicted))
     for limit in (limit for limit in limits.values() if limit is not None):
-        # An answer at a bound stays there, unless such rows have moved along with the others.
+        # A prediction at a bound stays there, unless such rows' actual values shifted too.
         at_limit = actual[predicted == limit]
         if np.abs(at_limit - limit).sum() <= np.abs(at_limit - limit - shift).sum():
             pinned.append(limit)
@@ -149,7 +152,7 @@ def _cautions(rows: int, aim: float, coverage: float) -> list[str]:
 
 
 def _write_models(folder: Path, parent: Bundle, correction: Correction) -> None:
-    """The parent's report is not copied, since it describes other answers."""
+    """Write the corrected model. The parent's report describes other answers, so is left out."""
     if RECIPE in parent.manifest.checksums:
         (folder / RECIPE).write_bytes(parent.read(RECIPE))
     if KERAS in parent.manifest.checksums:
@@ -163,7 +166,7 @@ def _write_models(folder: Path, parent: Bundle, correction: Correction) -> None:
 
 
 def _profile(parent: Bundle, correction: Correction) -> Profile | None:
-    """The prediction's bins move with it, or the correction would look like drift."""
+    """Correct the prediction's histogram edges too, or the correction would look like drift."""
     if not (profile := parent.manifest.profile):
         return None
     edges = replace(correction, pinned=())(np.array([profile.prediction.edges]))[0]

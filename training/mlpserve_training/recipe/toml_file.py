@@ -16,7 +16,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 def read_keys(path: Path) -> dict[str, Any]:
-    """A recipe file's keys, with its tables' paths taken from the file's own folder."""
+    """Read a recipe file's keys, resolving its tables' paths against the file's folder."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InvalidInput(f"{path} is not a recipe: it is larger than 16 MiB")
@@ -39,7 +39,7 @@ def validate(model: type[_Model], keys: Mapping[str, Any], origin: str) -> _Mode
     except ValidationError as error:
         faults = error.errors()
         unknown = [fault for fault in faults if fault["type"] == "extra_forbidden"]
-        # Of a union's branches, the one that got furthest knows best what was meant.
+        # Among a union's errors, prefer a validator's own, since that branch matched furthest.
         fault = (unknown or [f for f in faults if f["type"] == "value_error"] or faults)[0]
     steps = [step for step in fault["loc"] if not _names_a_type(step)]
     if unknown:
@@ -57,7 +57,7 @@ def validate(model: type[_Model], keys: Mapping[str, Any], origin: str) -> _Mode
 
 
 def to_toml(recipe: Recipe) -> str:
-    """Every choice is written out, so that a later change of a default cannot alter the model."""
+    """Write out every choice, so that a later change to a default cannot alter the model."""
     keys = recipe.model_dump(mode="json", exclude_none=True)
     keys["data"] = recipe.data.model_dump(mode="json", exclude_defaults=True)
     if recipe.network is None:
@@ -67,7 +67,7 @@ def to_toml(recipe: Recipe) -> str:
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    """The records that a field's type mentions."""
+    """Yield the pydantic models that a field's type mentions."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
@@ -75,7 +75,7 @@ def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _names_a_type(step: int | str) -> bool:
-    """Pydantic puts the branch of a union into an error's place."""
+    """Tell whether a step in an error's location is a union branch, which pydantic adds."""
     return isinstance(step, str) and ("[" in step or step in ("bool", "float", "str", "int"))
 
 

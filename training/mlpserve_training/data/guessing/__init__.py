@@ -1,1 +1,1 @@
-"""Working out what each column means, and spotting the traps in a table."""
+"""Infers each column's role, and detects leaks, identifiers and missing-value markers."""

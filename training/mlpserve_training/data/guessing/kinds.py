@@ -22,7 +22,7 @@ _DATED = re.compile(
 
 
 class Holds(Enum):
-    """Each value is how a message words it."""
+    """The types of content. Each value is the wording that a message uses."""
 
     NUMBERS = "numbers"
     DATES = "dates"
@@ -51,13 +51,13 @@ _ROLES: dict[Holds, Role] = {
 
 
 def name_words(name: str) -> str:
-    """`PassengerId` and `passenger_id` are both "passenger id"."""
+    """Split a name into lower-case words: `PassengerId` and `passenger_id` give "passenger id"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
 
 
 def holds(table: Table, name: str) -> Holds:
-    """By type alone, leaving aside whether the column is of any use."""
+    """Infer the type of a column's content, whether or not it would be a useful feature."""
     column = table.frame[name]
     if column.dtype in (pl.Date, pl.Datetime):
         return Holds.DATES
@@ -68,11 +68,11 @@ def holds(table: Table, name: str) -> Holds:
     if column.dtype in (pl.Boolean, pl.Categorical, pl.Enum):
         return Holds.TEXT
     if column.dtype.is_numeric():
-        return _of_numbers(name, _spread(column.cast(pl.Float64).drop_nulls().drop_nans()))
+        return _of_numbers(name, _sample(column.cast(pl.Float64).drop_nulls().drop_nans()))
     text = table.text(name)
-    cells = _present(table, _spread(text.drop_nulls()))
+    cells = _present(table, _sample(text.drop_nulls()))
     if len(cells) < _SAMPLE_ROWS / 10:
-        cells = _spread(_present(table, text))
+        cells = _sample(_present(table, text))
     if cells.is_empty():
         return Holds.NOTHING
     plain = cells.str.strip_chars().cast(pl.Float64, strict=False)
@@ -96,16 +96,15 @@ def _clock_or_duration(name: str, cells: pl.Series) -> Holds | None:
         return read / len(cells)
 
     clocks, lengths = share(Clock(name=name)), share(Duration(name=name))
-    # 2:50 may be either. A clock never passes 24:00, and a length is named as one.
+    # 2:50 may be either. It is a duration if some cells pass 24:00, or if the name says so.
     if clocks > 0.9 and not (
         lengths > clocks or (lengths > 0.9 and _LENGTH.search(name_words(name)))
     ):
         return Holds.CLOCK_TIMES
     # "90 min" throughout is a number in minutes, and "5 m" may be metres.
     units = numbers.count_units(cells)
-    return (
-        Holds.DURATIONS if lengths > 0.9 and max(units.values(), default=0) < len(cells) else None
-    )
+    one_unit = max(units.values(), default=0) >= len(cells)
+    return Holds.DURATIONS if lengths > 0.9 and not one_unit else None
 
 
 def _of_numbers(name: str, values: pl.Series) -> Holds:
@@ -117,7 +116,7 @@ def _of_numbers(name: str, values: pl.Series) -> Holds:
 
 
 def _is_numbers(cells: pl.Series, plain: pl.Series) -> bool:
-    """Whether any cells that are not numbers are better seen as damaged than as categories."""
+    """Tell whether this is a numeric column with damaged cells, as opposed to a category."""
     distinct = cells.unique()
     if len(distinct) <= _FEW_LEVELS and None not in map(words.truth, distinct):
         return False  # such as 1 and yes
@@ -144,5 +143,5 @@ def _present(table: Table, text: pl.Series) -> pl.Series:
     return text.filter(~numbers.is_missing(text, table.markers))
 
 
-def _spread(cells: pl.Series) -> pl.Series:
+def _sample(cells: pl.Series) -> pl.Series:
     return cells.gather_every(len(cells) // _SAMPLE_ROWS + 1)

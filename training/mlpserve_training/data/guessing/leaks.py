@@ -1,4 +1,4 @@
-"""Finding the few columns that give the target away."""
+"""Detects target leakage: a few columns from which the target can be computed."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from mlpserve.errors import InvalidInput, quote
 from mlpserve.features.encoded import Matrix
 from mlpserve_training.data.column import flag
 
-_FEW = 3
-_STEPS = 8
-_LEAST_ROWS = 15
+_MAX_COLUMNS = 3
+_SELECTION_STEPS = 8
+_MIN_ROWS = 15
 _SAMPLE_ROWS = 4000
-# Shares of the target's variance that are left unexplained.
+# These are shares of the target's variance that are left unexplained.
 _EXACT = 1e-10
 _LIKELY = 2e-3
 
@@ -22,12 +22,14 @@ _LIKELY = 2e-3
 class Leak:
     columns: tuple[str, ...]
     unexplained: float
-    plain: bool  # a copy, a sum or a difference: every weight is 1 or -1
+    unit_weights: bool  # a copy, a sum or a difference: every weight is 1 or -1
 
     def is_clear(self, features: int) -> bool:
-        """A formula in nearly all of a table's columns is what the user wants learnt."""
+        """A formula that uses nearly every feature is no leak: it is what the user wants learnt."""
         few = len(self.columns)
-        return self.unexplained < _EXACT and features >= (few + 2 if self.plain else 2 * few + 2)
+        return self.unexplained < _EXACT and features >= (
+            few + 2 if self.unit_weights else 2 * few + 2
+        )
 
 
 def check_leaks(
@@ -47,11 +49,8 @@ def check_leaks(
         )
     if leak.unexplained >= _EXACT and features < 2 * len(leak.columns) + 2:
         return []
-    how = (
-        "exactly"
-        if leak.unexplained < _EXACT
-        else f"almost exactly (R² {1 - leak.unexplained:.4f})"
-    )
+    almost = f"almost exactly (R² {1 - leak.unexplained:.4f})"
+    how = "exactly" if leak.unexplained < _EXACT else almost
     return [
         f"Likely leak: {names} the target {how}. If such values are not known before the target "
         f"is, pass {drops}."
@@ -59,64 +58,64 @@ def check_leaks(
 
 
 def find_leak(numbers: Mapping[str, Matrix], target: Matrix) -> Leak | None:
-    """The best of any sum, or product of powers, of a few columns that is nearly the target."""
-    if not numbers or len(target) < _LEAST_ROWS:
+    """Find a weighted sum, or a product of powers, of a few columns that nearly is the target."""
+    if not numbers or len(target) < _MIN_ROWS:
         return None
     rows = np.random.default_rng(0).permutation(len(target))[:_SAMPLE_ROWS]
     x, y = np.column_stack([values[rows] for values in numbers.values()]), target[rows]
     logs = [np.log(np.where(values > 0, values, np.nan)) for values in (x, y)]
     names = [*numbers]
     found = [
-        Leak(tuple(names[at] for at in sorted(chosen)), unexplained, plain)
+        Leak(tuple(names[at] for at in sorted(chosen)), unexplained, unit_weights)
         for inputs, output in ((x, y), logs)
-        for chosen, unexplained, plain in _fits(inputs, output)
+        for chosen, unexplained, unit_weights in _stepwise_fits(inputs, output)
         if unexplained < _LIKELY
     ]
     return min(found, key=lambda f: (f.unexplained >= _EXACT, len(f.columns)), default=None)
 
 
-def _fits(x: Matrix, y: Matrix) -> Iterator[tuple[list[int], float, bool]]:
-    """Small sets of columns, found by adding the most useful and then removing the least."""
+def _stepwise_fits(x: Matrix, y: Matrix) -> Iterator[tuple[list[int], float, bool]]:
+    """Yield small sets of columns and their fits, by forward selection and backward elimination."""
     known = ~np.isnan(y)
     if known.mean() < 0.9:
         return
     x, y = x[known], y[known]
     chosen: list[int] = []
-    for column in _forward(x, y):
+    for column in _forward_selection(x, y):
         chosen.append(column)
-        if len(chosen) <= _FEW:
-            yield ([*chosen], *_fit(x[:, chosen], y))
-    if _fit(x[:, chosen], y)[0] < _LIKELY:
+        if len(chosen) <= _MAX_COLUMNS:
+            yield ([*chosen], *_least_squares(x[:, chosen], y))
+    if _least_squares(x[:, chosen], y)[0] < _LIKELY:
         while len(chosen) > 1:
             smaller = [[other for other in chosen if other != column] for column in chosen]
-            chosen = min(smaller, key=lambda kept: _fit(x[:, kept], y)[0])
-            if len(chosen) <= _FEW:
-                yield (chosen, *_fit(x[:, chosen], y))
+            chosen = min(smaller, key=lambda kept: _least_squares(x[:, kept], y)[0])
+            if len(chosen) <= _MAX_COLUMNS:
+                yield (chosen, *_least_squares(x[:, chosen], y))
 
 
-def _forward(x: Matrix, y: Matrix) -> Iterator[int]:
+def _forward_selection(x: Matrix, y: Matrix) -> Iterator[int]:
+    """Yield the column that most reduces the residual at each step (orthogonal least squares)."""
     present = ~np.isnan(x)
     means = np.nansum(x, axis=0) / np.maximum(present.sum(axis=0), 1)
     rest, residual = np.where(present, x - means, 0), y - y.mean()
     sizes = (rest**2).sum(axis=0)
-    for _ in range(min(_STEPS, len(y) // 4)):
+    for _ in range(min(_SELECTION_STEPS, len(y) // 4)):
         left = (rest**2).sum(axis=0)
         usable = (left > 1e-14 * sizes) & (present.mean(axis=0) > 0.5)
         if not usable.any():
             return
-        best = int(
-            np.where(usable, (residual @ rest) ** 2 / np.where(usable, left, 1), -1).argmax()
-        )
+        gains = (residual @ rest) ** 2 / np.where(usable, left, 1)
+        best = int(np.where(usable, gains, -1).argmax())
         yield best
         direction = rest[:, best] / np.sqrt(left[best])
         residual = residual - direction * (direction @ residual)
         rest = rest - np.outer(direction, direction @ rest)
 
 
-def _fit(x: Matrix, y: Matrix) -> tuple[float, bool]:
-    """On complete rows: the share of variance left, and whether every weight is 1 or -1."""
+def _least_squares(x: Matrix, y: Matrix) -> tuple[float, bool]:
+    """Fit complete rows. Return the unexplained variance share, and whether all weights are ±1."""
     complete = ~np.isnan(x).any(axis=1)
-    least = max(_LEAST_ROWS, len(y) / 2)
+    least = max(_MIN_ROWS, len(y) / 2)
     x, y = x[complete], y[complete]
     if len(y) < least or not x.shape[1] or not np.ptp(y):
         return 1.0, False

@@ -1,4 +1,4 @@
-"""A category's levels, from cells that may spell one word in several letter cases."""
+"""Merges a category's levels where they are one word in several letter cases."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,15 +10,17 @@ from mlpserve.features.encoded import UNSEEN, Coded
 from mlpserve.features.kinds import Category
 from mlpserve.features.spelling.words import caseless, truth
 
-_LONGEST_CODE = 2  # in a column of such, as of AA, Aa and aa, case may be the meaning
+_LONGEST_CODE = 2  # Among codes this short, such as AA, Aa and aa, case may matter.
 
 
-def unified(coded: Coded) -> tuple[Coded, str]:
-    """Each word in its commonest spelling, and a remark on any that had several."""
+def merge_spellings(coded: Coded) -> tuple[Coded, str]:
+    """Replace each level with its commonest spelling, and return a remark on what was merged."""
     spelt = [level for level in coded.values if isinstance(level, str)]
-    # Such as True, yes and 1, which would otherwise be three levels.
-    truths = len({*map(caseless, spelt)}) > 2 and None not in map(truth, spelt) and _has_word(spelt)
-    if len({*map(caseless, spelt)}) == len(spelt) and not truths:
+    # True, yes and 1 would otherwise be three levels.
+    boolean = (
+        len({*map(caseless, spelt)}) > 2 and None not in map(truth, spelt) and _has_word(spelt)
+    )
+    if len({*map(caseless, spelt)}) == len(spelt) and not boolean:
         return coded, ""
     rows: Counter[str] = Counter()
     counts = np.bincount(coded.codes, minlength=len(coded.values))
@@ -27,12 +29,12 @@ def unified(coded: Coded) -> tuple[Coded, str]:
             rows[level] += count
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for level in sorted(rows, key=lambda level: (-rows[level], level)):
-        groups[str(truth(level)) if truths else caseless(level)].append(level)
+        groups[str(truth(level)) if boolean else caseless(level)].append(level)
     words = any(len(level) > _LONGEST_CODE for level in rows)
     usual: dict[object, str] = {}
     merged, apart = [], []
     for first, *others in groups.values():
-        if others and (truths or (words and all(map(_plainly_cased, [first, *others])))):
+        if others and (boolean or (words and all(map(_plainly_cased, [first, *others])))):
             usual |= dict.fromkeys(others, first)
             merged += [f"{quote(other)} read as {quote(first)}" for other in others]
         else:
@@ -41,8 +43,8 @@ def unified(coded: Coded) -> tuple[Coded, str]:
     return Coded(values, coded.codes), _remark(merged) + _remark(apart)
 
 
-def matched(coded: Coded, known: Category) -> Coded:
-    """Each cell as the level that a served model would take it for, if there is one."""
+def match_levels(coded: Coded, known: Category) -> Coded:
+    """Replace each cell with the known level that a served model would match it to, if any."""
     codes = [known.encode(level) if isinstance(level, str) else UNSEEN for level in coded.values]
     values = [
         level if code == UNSEEN else known.levels[int(code)]

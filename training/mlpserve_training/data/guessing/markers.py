@@ -1,4 +1,4 @@
-"""Numbers such as -200 or 9999 that stand for missing, and would be learnt as measurements."""
+"""Detects missing-value markers, such as -200 or 9999, which would be learnt as measurements."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -36,7 +36,7 @@ def refuse_markers(label: str, columns: Mapping[str, Matrix], real: Collection[f
 
 
 def markers(values: Matrix) -> dict[float, int]:
-    """A column's lowest or highest value, with its count, if it is clearly no measurement."""
+    """Return a column's lowest or highest value, with its count, if it is clearly a marker."""
     found = {}
     for extreme in {float(np.fmin.reduce(values)), float(np.fmax.reduce(values))}:
         # A float32 column holds -999.9 as -999.900024.
@@ -55,7 +55,7 @@ def markers(values: Matrix) -> dict[float, int]:
             clear = gap > 10 or (
                 count >= 3 and (alone_below_zero or gap > (1 if extreme < 0 else 3))
             )
-            # A few small values and one 99 are too common to stop for.
+            # One 99 among small values is too often real to stop for.
             clear = clear and (count >= 3 or extreme != 99)
         else:
             clear = count >= 3 and gap > (0.1 if alone_below_zero else 1)

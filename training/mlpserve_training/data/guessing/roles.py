@@ -1,7 +1,7 @@
-"""Giving each column its role: as the recipe says, or else as its cells suggest.
+"""Gives each column the role that the recipe states, or else the one that its cells suggest.
 
-With `automatic`, which is for the default model, times, text, clock times and durations are
-features unless the recipe says otherwise. A recipe's own network gets those that it names.
+`automatic` is true for the default model. Times, text, clock times and durations are then features
+unless the recipe says otherwise. A recipe's own network uses them only if the recipe names them.
 """
 
 from dataclasses import replace
@@ -26,12 +26,12 @@ from mlpserve_training.data.guessing.identifiers import Identifier
 from mlpserve_training.data.guessing.kinds import Holds
 from mlpserve_training.recipe.data_section import ROLE_LISTS, DataRecipe
 
-# A recipe's own network gives each level of a category an input, up to this many.
+# A recipe's own network one-hot encodes a category of up to this many levels.
 _ONE_HOT_LEVELS = 1000
 
 
-def respelt(recipe: DataRecipe, table: Table) -> DataRecipe:
-    """The recipe with its columns named as the table names them, and no two roles for one."""
+def resolve_names(recipe: DataRecipe, table: Table) -> DataRecipe:
+    """Spell the recipe's columns as the table does, and refuse a column that has two roles."""
     if not recipe.target:
         raise InvalidInput("name the column to predict with --target")
     find = table.require
@@ -64,45 +64,36 @@ def respelt(recipe: DataRecipe, table: Table) -> DataRecipe:
 
 
 def assign(table: Table, recipe: DataRecipe, automatic: bool) -> list[Column]:
-    """Each column's role and values. Times are left for `times.arrange` to read."""
+    """Return each column with its role and values. `times.arrange` reads the times later."""
     assert recipe.target is not None
     target, new = _target(table, recipe.target), new_columns(table, recipe)
-    columns = []
+    columns, max_levels = [], MANY_LEVELS if automatic else _ONE_HOT_LEVELS
     for name in table.names:
         column: Column | None
         if name in new:
-            column = Column(name, "ignored", "not in the recipe", _to_use(table, name))
+            column = Column(name, "ignored", "not in the recipe", _option_to_use(table, name))
         else:
             column = target if name == target.name else _declared(table, name, recipe)
         column = column or _guessed(table, name, recipe, target.array, automatic)
-        if column.role == "category" and len(column.levels) > (
-            MANY_LEVELS if automatic else _ONE_HOT_LEVELS
-        ):
+        if column.role == "category" and len(column.levels) > max_levels:
             column = replace(column, pooled=True, reason=f"{column.reason}; rare ones are pooled")
         columns.append(column)
     if not any(column.is_feature or column.role == "time" for column in columns):
-        columns = [_last_resort(table, column) for column in columns]
+        columns = [_restore_row_number(table, column) for column in columns]
     return columns
 
 
 def new_columns(table: Table, recipe: DataRecipe) -> list[str]:
-    """Those that a recipe which lists its table's columns, as a stored one does, never names."""
+    """If the recipe lists its table's columns, as a stored one does, return any it never names."""
     if not recipe.columns:
         return []
     lists = (getattr(recipe, key) for key in ("features", "drop", "calendar", *ROLE_LISTS.values()))
-    named = {
-        recipe.target,
-        recipe.time,
-        recipe.group,
-        recipe.weight,
-        *recipe.angles,
-        *chain(*lists),
-    }
-    named |= {*table.find(recipe.columns).values()}
+    named = {recipe.target, recipe.time, recipe.group, recipe.weight, *recipe.angles}
+    named |= {*chain(*lists), *table.find(recipe.columns).values()}
     return [name for name in table.names if name not in named]
 
 
-def _to_use(table: Table, name: str) -> str:
+def _option_to_use(table: Table, name: str) -> str:
     role = kinds.holds(table, name).role
     return "" if role == "ignored" else flag("calendar" if role == "time" else role, name)
 
@@ -140,7 +131,7 @@ def _guessed(
 ) -> Column:
     guess, wanted = kinds.holds(table, name), name in recipe.features
     if name == recipe.time:
-        # A year or a week's number is a quantity to the default model, and only an order otherwise.
+        # A year or a week number is a feature of the default model. Otherwise it only orders rows.
         if guess.role == "number" and automatic and (wanted or not recipe.features):
             return read(table, name, "number")
         return Column(name, "time", "dates")
@@ -154,7 +145,7 @@ def _guessed(
         return Column(name, "ignored", guess.value)
     if guess.role == "number":
         column = read_feature_number(table, name)
-        column = column if wanted else _screened_number(table, column, target)
+        column = column if wanted else _unless_identifier(table, column, target)
     elif guess.role != "category" and (automatic or wanted):
         column = read(table, name, guess.role)
     else:
@@ -162,7 +153,7 @@ def _guessed(
     return replace(column, guessed=automatic and not wanted)
 
 
-def _screened_number(table: Table, column: Column, target: Matrix) -> Column:
+def _unless_identifier(table: Table, column: Column, target: Matrix) -> Column:
     name = column.name
     if found := identifiers.of_numbers(name, unnamed(table, name), column.array, target):
         return column.taken_for(found, flag("number", name))
@@ -172,7 +163,7 @@ def _screened_number(table: Table, column: Column, target: Matrix) -> Column:
 
 
 def as_codes(table: Table, name: str) -> Column:
-    """A column of repeated integers, as a category."""
+    """Read a column of repeated integers as a category."""
     codes = read(table, name, "category")
     return replace(codes, reason=f"an id, {codes.reason}", override=flag("number", name))
 
@@ -199,8 +190,8 @@ def _category_or_text(
     return column
 
 
-def _last_resort(table: Table, column: Column) -> Column:
-    """With no other feature, a count of the rows is what the user meant."""
+def _restore_row_number(table: Table, column: Column) -> Column:
+    """Use a named row number after all, since the table has no other feature."""
     if column.identifier is Identifier.ROW_NUMBER and not unnamed(table, column.name):
         return read(table, column.name, "number")
     return column

@@ -1,4 +1,4 @@
-"""A table's time: the column that orders its rows, and the calendar parts of each date."""
+"""Finds the time that orders a table's rows, and chooses each date's calendar features."""
 
 import calendar
 import re
@@ -18,9 +18,9 @@ from mlpserve_training.data.column import Column, flag, read
 from mlpserve_training.data.guessing import kinds
 from mlpserve_training.recipe.data_section import DataRecipe
 
-_LEAST_TIMES = 5
+_MIN_TIMES = 5
 _NOT_AN_EVENT = re.compile(r"birth|\bdob\b|\bborn\b")
-# For each part of a time, the names of a column that holds it, and its range.
+# For each part of a time, this gives a pattern for its column's name, and its valid range.
 _PART_COLUMNS = {
     "year": (r"\b(year|yr|yyyy|jahr|annee|année|año|anno)$", 1800, 2200),
     "month": (r"\b(month|mnth|mon?|mm|monat|mois|mes)$", 1, 12),
@@ -35,18 +35,19 @@ class Order:
     """What puts the rows in time order."""
 
     column: Column  # as seconds, or as a plain number such as a year
-    spread: TimeColumns | None = None  # if several columns make it up; `column` is then no real one
+    # set if several columns make up the time; `column` is then virtual
+    composite: TimeColumns | None = None
 
     @property
     def in_sequence(self) -> bool:
-        """Whether the file is sorted by it, as a record of events is and a sample is not."""
+        """Tell whether the file is sorted by time, as a log of events is and a sample is not."""
         return _is_sorted(self.column.array, 0.9)
 
 
 def arrange(
     table: Table, columns: list[Column], recipe: DataRecipe, automatic: bool
 ) -> tuple[list[Column], Order | None]:
-    """The columns, with the times among them read and given their parts, and the rows' order."""
+    """Read the time columns and choose their parts. Return all columns, and the rows' order."""
     order = _order(table, columns, recipe, automatic)
     alone = not any(column.is_feature for column in columns)
     # A stored recipe names every time that is a feature.
@@ -58,7 +59,9 @@ def arrange(
             if named or by_default:
                 column = _as_feature(table, column.name, recipe, automatic, named, order)
         found.append(column)
-    return [_worded(_unless_its_year(column, found, order), order) for column in found], order
+    return [
+        _with_reason(_unless_redundant_year(column, found, order), order) for column in found
+    ], order
 
 
 def _is_stored(recipe: DataRecipe) -> bool:
@@ -82,7 +85,7 @@ def _as_feature(
 
 
 def _useful_parts(times: Matrix, automatic: bool) -> tuple[CalendarPart, ...]:
-    """Those that vary and whose whole cycle the table covers."""
+    """Return the calendar parts that vary, and whose whole cycle the table covers."""
     seconds = times[~np.isnan(times)]
     days = float(np.ptp(seconds)) / DAY
     useful: dict[CalendarPart, bool] = {
@@ -106,33 +109,33 @@ def _order(
         # A year or a week's number orders rows as well as a date does.
         dated = recipe.time in recipe.calendar or kinds.holds(table, recipe.time).role != "number"
         column = read(table, recipe.time, "time" if dated else "number")
-        spread = _spread(columns, recipe.time) if automatic and not dated else None
-        return spread or Order(column)
-    usable, doubt = [], None
+        composite = _composite_time(columns, recipe.time) if automatic and not dated else None
+        return composite or Order(column)
+    usable, ambiguity = [], None
     for column in columns:
         if column.role != "time" or _NOT_AN_EVENT.search(kinds.name_words(column.name)):
             continue
         try:
             found = read(table, column.name, "time")
         except Ambiguous as error:
-            doubt = doubt or error
+            ambiguity = ambiguity or error
             continue
         present = found.array[~np.isnan(found.array)]
         assert found.values is not None
         if len(found.values.damaged) > 0.2 * len(table):
             remedy = f"; {flag('drop', column.name)} leaves it out, and the split is then random"
             table.refuse_damage({column.name: found.values}, remedy)
-        if len(present) > 0.8 * len(table) and len(np.unique(present)) >= _LEAST_TIMES:
+        if len(present) > 0.8 * len(table) and len(np.unique(present)) >= _MIN_TIMES:
             usable.append(found)
-    if doubt and not usable:
-        raise doubt
-    if usable:  # the one by which the file is sorted, or else the first
+    if ambiguity and not usable:
+        raise ambiguity
+    if usable:  # Prefer the one by which the file is sorted, and then the first.
         return Order(max(usable, key=lambda column: _is_sorted(column.array)))
-    return _spread(columns, None) if automatic else None
+    return _composite_time(columns, None) if automatic else None
 
 
-def _spread(columns: list[Column], year: str | None) -> Order | None:
-    """Columns such as year, month and day, by which the file is sorted unless `year` is named."""
+def _composite_time(columns: list[Column], year: str | None) -> Order | None:
+    """Combine columns such as year, month and day. Unless `year` is named, they must be sorted."""
     parts: dict[str, Column] = {}
     months: tuple[int, ...] = ()
     for part, (pattern, low, high) in _PART_COLUMNS.items():
@@ -153,17 +156,19 @@ def _spread(columns: list[Column], year: str | None) -> Order | None:
     while parts:
         names = {part: column.name for part, column in parts.items()}
         label = Time(name=", ".join(names.values()), parts=("trend",))
-        spread = TimeColumns(time=label, columns=names, months=months if "month" in parts else ())
-        seconds = spread.seconds({column.name: column.array for column in parts.values()})
-        if (year or _is_sorted(seconds)) and len(np.unique(seconds)) >= _LEAST_TIMES:
+        composite = TimeColumns(
+            time=label, columns=names, months=months if "month" in parts else ()
+        )
+        seconds = composite.seconds({column.name: column.array for column in parts.values()})
+        if (year or _is_sorted(seconds)) and len(np.unique(seconds)) >= _MIN_TIMES:
             if len(parts) == 1:
                 return Order(parts["year"])
-            # The hour and the month are features as they are.
+            # The hour and month columns are already features.
             wanted = ("weekday", "day_of_year", "holiday") * ("day" in parts) + ("trend",)
             useful = tuple(part for part in _useful_parts(seconds, True) if part in wanted)
             read_as = Values(seconds, np.zeros(0, np.int64), "a date")
             column = Column(label.name, "time", "", values=read_as, parts=useful, guessed=True)
-            return Order(column, spread)
+            return Order(column, composite)
         parts.popitem()
     return None
 
@@ -175,8 +180,8 @@ def _is_sorted(times: Matrix, share: float = 0.99) -> bool:
     return max(rising, 1 - rising) > share
 
 
-def _unless_its_year(column: Column, columns: list[Column], order: Order | None) -> Column:
-    """Beside a date's trend, its year would carry a second trend on, which nothing validated."""
+def _unless_redundant_year(column: Column, columns: list[Column], order: Order | None) -> Column:
+    """Ignore a column that repeats a date's year: it would extrapolate an unvalidated trend."""
     dated = order and any(c.name == order.column.name and "trend" in c.parts for c in columns)
     if not (order and dated and column.role == "number" and column.guessed):
         return column
@@ -187,9 +192,9 @@ def _unless_its_year(column: Column, columns: list[Column], order: Order | None)
     return column
 
 
-def _worded(column: Column, order: Order | None) -> Column:
-    spread = order.spread.columns.values() if order and order.spread else ()
-    orders = order is not None and column.name in (order.column.name, *spread)
+def _with_reason(column: Column, order: Order | None) -> Column:
+    composite = order.composite.columns.values() if order and order.composite else ()
+    orders = order is not None and column.name in (order.column.name, *composite)
     if column.role != "time":
         if orders and column.is_feature:
             return replace(column, reason="orders the split", override="--split random")
