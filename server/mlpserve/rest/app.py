@@ -235,7 +235,9 @@ def _console(router: APIRouter, service: Service) -> None:
         headers = {
             "content-security-policy": _VIEWER_POLICY if name == REPORT else _CONSOLE_POLICY,
             "x-content-type-options": "nosniff",
-            "cache-control": "no-cache",  # an upgrade must not mix old scripts with new
+            # An upgrade must not mix old scripts with new. A page is not kept for Back at all,
+            # since Firefox would restore it with its old session storage, and so a forgotten key.
+            "cache-control": "no-store" if name.endswith(".html") else "no-cache",
         }
         return FileResponse(paths[name], headers=headers)
 
