@@ -115,39 +115,47 @@ class Validator:
 
     def rows(self, rows: Sequence[Any]) -> Rows:
         """Rows as dicts, as lists in schema order or, for a one-feature model, as bare values."""
-        count, data = len(rows), b""
-        if count == 1:
-            try:  # the usual request, with nothing wrong, missing or extra
-                row = rows[0]
-                values = self._in_order(row) if (kind := type(row)) is dict else row
-                usual = kind in _ROW_TYPES and len(row) == self.width
-                data = self._pack(*self._row(values)) if usual else b""
-            except (ValidationError, KeyError, TypeError, struct.error):
-                pass
+        if len(rows) != 1:
+            return self._any_rows(rows)
+        row = rows[0]
+        if (kind := type(row)) not in _ROW_TYPES or len(row) != self.width:
+            return self._any_rows(rows)
+        try:  # the usual request, with nothing wrong, missing or extra
+            data = self._pack(*self._row(self._in_order(row) if kind is dict else row))
+        except (ValidationError, KeyError, TypeError, struct.error):
+            data = b""
         if not data:
-            self.check_count(count)
-            if not (kinds := {*map(type, rows)}) <= _JSON_TYPES:
-                rows = [*starmap(_by_label, enumerate(rows))]
-                kinds = {*map(type, rows)}
-            size = self._piece_rows
-            starts = range(0, count, size)
-            try:
-                data = b"".join([self._encode(rows[at : at + size], at, kinds) for at in starts])
-            except InvalidInput:
-                if kinds != {dict} or not (own := self.own_names(rows[0].keys())):
-                    raise
-                return self.rows([{own.get(k, k): v for k, v in row.items()} for row in rows])
-        valid = Rows(data, count)
+            return self._any_rows(rows)
         # The search can match across cells, but it cannot miss: the array then decides.
+        if self._kept or self._assuming or (self._categories and _UNSEEN_BYTES in data):
+            return self._with_sent_values(data, rows)
+        return Rows(data, 1)
+
+    def _any_rows(self, rows: Sequence[Any]) -> Rows:
+        self.check_count(len(rows))
+        if not (kinds := {*map(type, rows)}) <= _JSON_TYPES:
+            rows = [*starmap(_by_label, enumerate(rows))]
+            kinds = {*map(type, rows)}
+        size = self._piece_rows
+        starts = range(0, len(rows), size)
+        try:
+            data = b"".join([self._encode(rows[at : at + size], at, kinds) for at in starts])
+        except InvalidInput:
+            if kinds != {dict} or not (own := self.own_names(rows[0].keys())):
+                raise
+            return self.rows([{own.get(k, k): v for k, v in row.items()} for row in rows])
+        return self._with_sent_values(data, rows)
+
+    def _with_sent_values(self, data: bytes, rows: Sequence[Any]) -> Rows:
+        """Encoded rows, with the values that warnings and `keep_sent` need as they were sent."""
+        valid = Rows(data, len(rows))
         if self._assuming or (self._categories and _UNSEEN_BYTES in data):
             valid.doubtful = self._doubtful(
                 valid.matrix, lambda row, column: self._sent(rows[row], column)
             )
         if self._kept:
             valid.sent = kept = {}
-            plain = (
-                count == 1 and type(rows[0]) is tuple
-            )  # the usual request, for which calls add up
+            plain = len(rows) == 1 and type(rows[0]) is tuple  # the usual request: calls add up
             for at in self._kept:
                 kept[at] = [rows[0][at]] if plain else [self._sent(row, at) for row in rows]
         return valid

@@ -67,10 +67,10 @@ class NamedRows:
             return None
         try:
             request = self._decode(body)
-            values = map(astuple, request.instances)
-            rows = [*(map(self._drop_ignored, values) if self._drop_ignored else values)]
-            few = len(rows) <= self._few_rows
-            valid = validator.rows(rows) if few else self._validate_arrays(rows)
+            if len(instances := request.instances) == 1:
+                valid = validator.rows((astuple(instances[0])[: validator.width],))
+            else:
+                valid = self._validate(instances)
         except (ValueError, TypeError, InvalidInput):
             return None
         if (ids := request.ids) is not None:
@@ -79,7 +79,11 @@ class NamedRows:
             valid.ids = ids if len(ids) == 1 and type(ids[0]) is str else [*map(str, ids)]
         return valid
 
-    def _validate_arrays(self, rows: list[tuple[Any, ...]]) -> Rows:
+    def _validate(self, instances: list[Any]) -> Rows:
+        values = map(astuple, instances)
+        rows = [*(map(self._drop_ignored, values) if self._drop_ignored else values)]
+        if len(rows) <= self._few_rows:
+            return self._validator.rows(rows)
         if self._validator.numeric:
             try:
                 packed = b"".join(starmap(self._pack, rows))

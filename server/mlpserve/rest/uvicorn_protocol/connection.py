@@ -37,6 +37,8 @@ class _Flow(FlowControl):
 
 
 class Connection(HttpToolsProtocol):
+    # What each request touches. With uvicorn's, there are too many attributes for a quick dict.
+    __slots__ = ("closing", "free", "input_ended", "service", "since", "transport", "unread")
     flow: _Flow
 
     def __init__(self, service: Service, **arguments: Any) -> None:

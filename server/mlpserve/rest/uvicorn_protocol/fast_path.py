@@ -24,6 +24,10 @@ _OK = (
 class FastConnection(Connection):
     """Also the `Caller` of its one request in flight."""
 
+    __slots__ = (
+        "_back_to_back", "_cached", "_id", "_lost", "_parse", "_poll", "_request", "_taking",
+    )  # fmt: skip
+
     def __init__(
         self, service: Service, heads: HeadParser, poll: busy_poll.BusyPoll, **arguments: Any
     ) -> None:

@@ -7,7 +7,7 @@ import logging
 import os
 import re
 from importlib.util import find_spec
-from random import getrandbits
+from random import getrandbits, random, randrange
 from typing import NamedTuple
 
 from mlpserve.serving.monitoring.logs import log
@@ -64,6 +64,7 @@ class Sampler:
             log("unknown sampler", logging.WARNING, sampler=name, using="parentbased_always_on")
             self._follows_parent, self._bound = True, 2**64
         self._bound_text = b"%016x" % min(self._bound, _LOW_BITS)
+        self._ratio = self._bound / 2**64
 
     def sample(self, traceparent: bytes | None) -> Trace | None:
         if traceparent:
@@ -78,6 +79,6 @@ class Sampler:
                 if trace and parent:
                     kept = flags & 1 if self._follows_parent else trace & _LOW_BITS < self._bound
                     return Trace(trace, parent) if kept else None
-        if (low := getrandbits(64)) < self._bound:
-            return Trace(getrandbits(64) << 64 | low, None)
+        if random() < self._ratio:  # the id is one that other samplers of this ratio would keep
+            return Trace(getrandbits(64) << 64 | randrange(min(self._bound, 2**64)), None)
         return None

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import time
-from collections.abc import Sequence
 from importlib import import_module
 from random import getrandbits
 from typing import Any
@@ -21,8 +20,20 @@ from mlpserve.serving.request import OUTCOMES, RequestContext
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _SERVER_FAULTS = ("error", "overloaded", "unavailable", "deadline")
-_UNSET, _ERROR = Status(), Status(StatusCode.ERROR)
+_ERROR = Status(StatusCode.ERROR)
 _LAST_EXPORT_SECONDS = 3
+
+
+class _Resource(Resource):
+    """The exporter hashes each span's resource, which the SDK does by writing it as JSON."""
+
+    __hash__ = object.__hash__
+
+
+class _Span(ReadableSpan):
+    """The exporter asks each span for these counts, which the SDK is slow to find."""
+
+    dropped_attributes = dropped_events = dropped_links = 0
 
 
 class Tracer:
@@ -33,9 +44,10 @@ class Tracer:
         exporter = import_module(f"{package}.trace_exporter").OTLPSpanExporter()
         self._processor, self._sample = BatchSpanProcessor(exporter), Sampler().sample
         self._scope = InstrumentationScope("mlpserve", mlpserve.__version__)
-        self._resource = Resource.create()
-        if str(self._resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
-            self._resource = self._resource.merge(Resource({SERVICE_NAME: "mlpserve"}))
+        found = dict(Resource.create().attributes)
+        if str(found[SERVICE_NAME]).startswith("unknown_service"):
+            found[SERVICE_NAME] = "mlpserve"
+        self._resource = _Resource(found)
 
     def follow(self, request: RequestContext, traceparent: bytes | None) -> RequestContext:
         """The request to use in place of a new one: itself, unless it is sampled."""
@@ -53,29 +65,45 @@ class Tracer:
         now, served = time.monotonic(), request.served
         offset = time.time_ns() - int(now * 1e9)
 
-        def span(name: str, parent: Any, times: Sequence[float], **more: Any) -> SpanContext:
-            start, end = (offset + int(moment * 1e9) for moment in times)
+        def span(
+            name: str,
+            parent: SpanContext | None,
+            start: float,
+            end: float,
+            attributes: dict[str, Any] | None = None,
+            kind: SpanKind = SpanKind.INTERNAL,
+            status: Any = None,  # which is exported as unset
+        ) -> SpanContext:
             context = SpanContext(trace.id, getrandbits(64) or 1, False, _SAMPLED)
-            more |= {"start_time": start, "end_time": end, "instrumentation_scope": self._scope}
-            self._processor.on_end(ReadableSpan(name, context, parent, self._resource, **more))
+            finished = _Span(
+                name,
+                context,
+                parent,
+                self._resource,
+                attributes,
+                kind=kind,
+                status=status,
+                start_time=offset + int(start * 1e9),
+                end_time=offset + int(end * 1e9),
+                instrumentation_scope=self._scope,
+            )
+            self._processor.on_end(finished)
             return context
 
-        said: dict[str, Any] = {"transport": request.transport, "outcome": outcome}
-        said |= {"model": served.name, "version": served.version} if served else {}
-        said |= {"request_id": request.id[:128]} if request.id else {}
-        own = span(
-            f"predict {served.name}" if served else "predict",
-            SpanContext(trace.id, trace.parent, True, _SAMPLED) if trace.parent else None,
-            (request.arrived, now),
-            attributes={f"mlpserve.{name}": value for name, value in said.items()},
-            kind=SpanKind.SERVER,
-            status=_ERROR if outcome in _SERVER_FAULTS else _UNSET,
-        )
+        said = {"mlpserve.transport": request.transport, "mlpserve.outcome": outcome}
+        if served:
+            said |= {"mlpserve.model": served.name, "mlpserve.version": served.version}
+        if request.id:
+            said["mlpserve.request_id"] = request.id[:128]
+        name = f"predict {served.name}" if served else "predict"
+        caller = SpanContext(trace.id, trace.parent, True, _SAMPLED) if trace.parent else None
+        status = _ERROR if outcome in _SERVER_FAULTS else None
+        own = span(name, caller, request.arrived, now, said, SpanKind.SERVER, status)
         if served and outcome == "ok":
             started, seconds, rows = served.batcher.last_run
-            span("queue", own, (request.arrived, started))
+            span("queue", own, request.arrived, started)
             sizes = {"mlpserve.rows": request.rows.count, "mlpserve.batch_rows": rows}
-            span("model", own, (started, started + seconds), attributes=sizes)
+            span("model", own, started, started + seconds, sizes)
 
 
 class _Traced(RequestContext):
