@@ -20,7 +20,7 @@ x-server: &server
   build: { context: ., dockerfile: deploy/Dockerfile, target: server }
   depends_on:
     trainer: { condition: service_completed_successfully }
-  volumes: ["models:/models:ro"]
+  volumes: ["models:/models:ro", "records:/records"]
   environment: &settings
     ORT_DISABLE_TELEMETRY: "1"
     # Every port is published on loopback only. Keys, if the shell sets any, are still enforced.
@@ -29,6 +29,7 @@ x-server: &server
     MLPSERVE_ALLOW_HOST: ${MLPSERVE_ALLOW_HOST:-server,gpu,proxy,replica-1,replica-2}
     MLPSERVE_API_KEYS:
     MLPSERVE_WORKERS:
+    MLPSERVE_RECORDS: # Nothing is recorded unless the shell sets this to /records.
     MLPSERVE_DRAIN: "3" # the proxy takes 1 s to see that a replica is leaving
   stop_grace_period: 40s # the drain, then up to 30 s for accepted requests
   restart: unless-stopped
@@ -37,7 +38,7 @@ services:
   trainer:
     <<: *confined
     build: { context: ., dockerfile: deploy/Dockerfile, target: trainer }
-    volumes: ["models:/models"]
+    volumes: ["models:/models", "records:/records"]
     environment:
       ORT_DISABLE_TELEMETRY: "1"
     network_mode: none
@@ -135,5 +136,6 @@ services:
 
 volumes:
   models:
+  records:
   metrics:
   grafana:

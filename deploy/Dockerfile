@@ -6,9 +6,10 @@ ENV PATH=/opt/mlpserve/bin:$PATH \
     ORT_DISABLE_TELEMETRY=1 \
     MLPSERVE_MODELS=/models \
     MLPSERVE_HOST=0.0.0.0
-# A new volume takes its owner from /models, which lets the trainer write to it.
+# A new volume takes its owner from the folder that it covers, so user 10001 can write to it.
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp mlpserve \
     && install --directory --owner mlpserve --group mlpserve /models \
+    && install --directory --owner mlpserve --group mlpserve --mode 700 /records \
     && python -m venv /opt/mlpserve
 COPY . /src
 RUN pip install --constraint /src/requirements.txt "/src[buckets,tracing]"

@@ -81,6 +81,15 @@ groups:
         annotations:
           summary: "The servers disagree on the live version of {{ $labels.model }}."
 
+      - alert: MlpserveBucketUnavailable
+        expr: mlpserve_bucket_unavailable > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot mirror its bucket, so it would miss a promotion or a
+            rollback. Its log says why.
+
       - alert: MlpserveWorkerDied
         expr: increase(mlpserve_worker_restarts_total[15m]) > 0
         labels: { severity: warning }

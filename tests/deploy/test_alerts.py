@@ -39,6 +39,7 @@ HEALTHY = (
     | series("accuracy_failures_total", "0x90", model="wind")
     | series("records_lost_total", "0x9 50x80", **WIND)
     | series("records_stalled", "0x90")
+    | series("bucket_unavailable", "0x86 1x3")  # not yet for long
 )
 TROUBLES = [
     ([], {}),
@@ -58,6 +59,7 @@ TROUBLES = [
         series("up", "1x90", "b")
         | series("model_loaded", "1x90", "b", role="live", model="wind", version="2"),
     ),
+    (["BucketUnavailable"], series("bucket_unavailable", "0x80 1x9")),
     (["WorkerDied"], series("worker_restarts_total", "0x80 1x9")),
     (["FeatureDrift"], series("feature_drift", "0.3x90", feature="speed", **WIND)),
     (["AccuracyDegraded"], series("accuracy_degraded", "0x70 1x19", **WIND)),

@@ -39,6 +39,17 @@ def test_only_the_trainer_can_write_models():
     assert writable == {"trainer": True} | dict.fromkeys(SERVERS, False)
 
 
+def test_servers_record_only_when_asked_and_then_to_one_shared_volume():
+    (setting,) = re.findall(r"export (\w+)=(\S+)", example("docs/deployment.md", "Record rows"))
+    asked = services(setting)
+    for name in SERVERS:
+        assert settings_of(services()[name]["environment"]).records is None
+        assert settings_of(asked[name]["environment"]).records == Path("/records")
+    for name in (*SERVERS, "trainer"):
+        (volume,) = (one for one in asked[name]["volumes"] if one["target"] == "/records")
+        assert (volume["source"], volume.get("read_only", False)) == ("records", False)
+
+
 def test_a_server_is_not_killed_while_it_may_still_be_answering():
     for name in SERVERS:
         settings = settings_of(services()[name]["environment"])

@@ -1,6 +1,7 @@
 """The Kubernetes and KServe manifests. No cluster is involved."""
 
 import json
+import re
 import shutil
 from functools import cache
 
@@ -114,6 +115,26 @@ def test_the_documented_overlay_names_the_image(tmp_path):
     (tmp_path / "mine/kustomization.yaml").write_text(overlay)
     (image,) = yaml.safe_load(overlay)["images"]
     assert container_of(tmp_path / "mine")["image"] == f"{image['newName']}:{image['newTag']}"
+
+
+@pytest.mark.parametrize("folder", ["base", "gpu"])
+def test_the_records_component_turns_recording_on_to_a_shared_claim(tmp_path, folder):
+    assert settings_of(environment(container_of(folder))).records is None
+    shutil.copytree(DEPLOY / "kubernetes", tmp_path / "deploy/kubernetes")
+    (mine := tmp_path / "mine").mkdir()
+    (line,) = re.findall(r"`(components: .+?)`", (ROOT / "docs/deployment.md").read_text())
+    (mine / "kustomization.yaml").write_text(f"resources: [../deploy/kubernetes/{folder}]\n{line}")
+    for resource in built(mine):
+        kubernetes_validate.validate(resource, OLDEST, strict=True)
+    container, pod = container_of(mine), pod_of(mine)["spec"]
+    settings = settings_of(environment(container))
+    mounts = {mount.pop("mountPath"): mount for mount in container["volumeMounts"]}
+    assert mounts.keys() == {"/models", "/tmp", str(settings.records)}
+    (volume,) = (one for one in pod["volumes"] if mounts["/records"] == {"name": one["name"]})
+    claims = {c["metadata"]["name"]: c["spec"] for c in of_kind(mine, "PersistentVolumeClaim")}
+    claim = claims[volume["persistentVolumeClaim"]["claimName"]]
+    assert claim["accessModes"] == ["ReadWriteMany"]
+    assert int(claim["resources"]["requests"]["storage"][:-2]) * 1024 > settings.records_mb
 
 
 def test_kserves_own_models_know_every_key(runtime):

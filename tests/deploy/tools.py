@@ -44,10 +44,11 @@ def read_yaml(name):
 
 
 @cache
-def services():
-    """Every service of docker-compose.yml, as compose itself resolves it."""
+def services(*variables):
+    """Every service of docker-compose.yml, as compose itself resolves it with these variables."""
     command = tool("docker-compose"), "--profile", "*", "config", "--format", "json"
-    return json.loads(output(*command, cwd=ROOT, env={"PATH": os.environ["PATH"]}))["services"]
+    env = dict(variables, PATH=os.environ["PATH"])
+    return json.loads(output(*command, cwd=ROOT, env=env))["services"]
 
 
 def settings_of(environment):

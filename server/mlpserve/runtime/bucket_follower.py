@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mlpserve.buckets.mirror import Mirror
@@ -15,8 +15,11 @@ _START_SECONDS = 5  # how long a server whose cache holds models waits for the b
 
 
 @contextmanager
-def following(mirror: Mirror, settings: Settings) -> Iterator[None]:
-    """One thread serves all workers. Raises only if there is neither a bucket nor a cache."""
+def following(mirror: Mirror, settings: Settings) -> Iterator[Callable[[], bool]]:
+    """One thread serves all workers. Raises only if there is neither a bucket nor a cache.
+
+    Yields a function that tells whether the mirror has fallen out of step with the bucket.
+    """
     logs.configure(settings.log_format)
     logs.log("following bucket", bucket=str(mirror.bucket), cache=str(mirror.root))
     cached, follower = Store(mirror.root).names(), _Follower(mirror, settings.poll)
@@ -26,7 +29,7 @@ def following(mirror: Mirror, settings: Settings) -> Iterator[None]:
             logs.log("bucket is slow; starting from the cache", logging.WARNING)
         elif follower.failure and not Store(mirror.root).names():
             raise Unavailable(f"{follower.failure}; the cache has no model to serve meanwhile")
-        yield
+        yield lambda: not follower.in_step
     finally:
         follower.stop.set()
 
@@ -36,13 +39,16 @@ class _Follower:
         self._mirror, self._seconds = mirror, seconds
         self.tried, self.stop = threading.Event(), threading.Event()
         self.failure: str | None = None
+        self.in_step = False  # whether the latest look succeeded
 
     def run(self) -> None:
         while not self.stop.is_set():
             try:
                 self._sync()
+                self.in_step = self.failure is None
             except Exception as error:  # one failed look must not end the following
                 logs.log_bug(error)
+                self.in_step = False
             self.tried.set()
             self.stop.wait(self._seconds)
 

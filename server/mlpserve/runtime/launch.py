@@ -18,6 +18,7 @@ from mlpserve.runtime.lifecycle import Listening, Stop
 from mlpserve.runtime.supervisor import Supervisor
 from mlpserve.runtime.worker import work
 from mlpserve.serving.monitoring import logs
+from mlpserve.serving.monitoring.metrics import Snapshot
 from mlpserve.serving.service import Service
 from mlpserve.serving.settings import API_KEYS_VARIABLE, Settings
 
@@ -42,7 +43,11 @@ def preflight(settings: Settings) -> tuple[Settings, Credentials]:
     return settings.model_copy(update={"host": address}), credentials
 
 
-def serve(settings: Settings, on_listening: Callable[[int, int], None] | None = None) -> None:
+def serve(
+    settings: Settings,
+    on_listening: Callable[[int, int], None] | None = None,
+    bucket_unavailable: Callable[[], bool] = lambda: False,
+) -> None:
     """Serve until SIGTERM or Ctrl-C. `on_listening` is told the REST and gRPC ports."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     if not settings.models.is_dir():
@@ -68,21 +73,36 @@ def serve(settings: Settings, on_listening: Callable[[int, int], None] | None = 
         if on_listening:
             on_listening(http_port, grpc_port)
 
-    uvloop.run(_run(settings, Source(credentials), count, listening))
+    def own_counts() -> Snapshot:
+        return {("bucket_unavailable",): [int(bucket_unavailable())]}
+
+    uvloop.run(_run(settings, Source(credentials), count, listening, own_counts))
 
 
-async def _run(settings: Settings, source: Source, count: int, listening: Listening) -> None:
+async def _run(
+    settings: Settings,
+    source: Source,
+    count: int,
+    listening: Listening,
+    own_counts: Callable[[], Snapshot],
+) -> None:
+    """`own_counts` are those of the server as a whole, which no worker holds."""
     with ExitStack() as held:
         held.callback(asyncio.create_task(source.watch(settings)).cancel)
         if count == 1:
-            service = Service(settings, source.current.keys)
+
+            async def gather() -> Snapshot:
+                return await service.snapshot() | own_counts()
+
+            service = Service(settings, source.current.keys, gather)
             return await work(service, source, Stop(), listening, shared=False)
         # Bound but never listening, these keep the ports ours even while every worker is down.
         bound = {
             name: held.enter_context(ports.bind(settings.host, port, shared=True)).getsockname()[1]
             for name, port in _ports(settings).items()
         }
-        return await Supervisor(settings.model_copy(update=bound), source, count).run(listening)
+        supervisor = Supervisor(settings.model_copy(update=bound), source, count, own_counts)
+        return await supervisor.run(listening)
 
 
 def _ports(settings: Settings) -> dict[str, int]:

@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -46,8 +47,11 @@ class _Worker:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, source: Source, count: int) -> None:
+    def __init__(
+        self, settings: Settings, source: Source, count: int, own_counts: Callable[[], Snapshot]
+    ) -> None:
         self._settings, self._source, self._count = settings, source, count
+        self._own_counts = own_counts
         self._workers: set[_Worker] = set()
         self._checksums: Known = {}  # so that a new worker, too, refuses an overwritten version
         source.subscribe(partial(self._tell_all, "credentials"))
@@ -150,7 +154,7 @@ class Supervisor:
             reports = [worker.report() for worker in self._workers if worker.listening]
             if reports:
                 await asyncio.wait(reports, timeout=_REPORT_SECONDS)
-            snapshots = [worker.snapshot for worker in self._workers]
+            snapshots = [self._own_counts(), *(worker.snapshot for worker in self._workers)]
             asker.channel.send("totals", total([self._departed, logs.snapshot(), *snapshots]))
 
     async def _heartbeat(self) -> None:

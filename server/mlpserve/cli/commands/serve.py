@@ -1,5 +1,6 @@
 """`mlpserve serve`, whose flags and variables are made from `Settings`."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
@@ -59,10 +60,10 @@ def takes_settings(run: Command) -> Command:
     return signed(wrapper, own + options)
 
 
-def following(store: Store, settings: Settings) -> AbstractContextManager[None]:
+def following(store: Store, settings: Settings) -> AbstractContextManager[Callable[[], bool]]:
     """Keeps a bucket's mirror fresh. A folder needs no help, and nothing is imported for it."""
     if type(store) is Store:
-        return nullcontext()
+        return nullcontext(lambda: False)
     from mlpserve.runtime import bucket_follower
 
     return bucket_follower.following(cast("BucketStore", store).mirror, settings)
@@ -73,5 +74,5 @@ def command(settings: Settings, store: ModelsOption = DEFAULT_MODELS) -> None:
     """Serve every model in the models folder over REST and gRPC."""
     from mlpserve.runtime.launch import serve
 
-    with following(store, settings):
-        serve(settings)
+    with following(store, settings) as bucket_unavailable:
+        serve(settings, bucket_unavailable=bucket_unavailable)

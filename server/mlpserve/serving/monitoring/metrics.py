@@ -46,6 +46,9 @@ FAMILIES = {
     "engine_faults": Family("counter", _VERSION, "Calls of the model that failed."),
     "warnings": Family("counter", _VERSION, "Unseen categories and numbers far out of range."),
     "reloads": Family("counter", ("model", "outcome"), "Versions that were loaded or refused."),
+    "bucket_unavailable": Family(
+        "gauge", (), "1 while the models' bucket cannot be mirrored. Always 0 with a folder."
+    ),
     "queue_rows": Family("gauge", _VERSION, "Rows that are waiting."),
     "model_loaded": Family(
         "gauge", (*_VERSION, "role", "device"), "Workers that hold a version, and on what device."
