@@ -134,6 +134,24 @@ def test_year_month_day_and_hour_columns_are_the_time_of_a_sorted_table(random):
     )
 
 
+@pytest.mark.parametrize("parts", [("year",), ("year", "month")])
+def test_a_later_year_is_no_more_unusual_than_a_later_date(random, train, parts):
+    months, x = np.arange(600) // 5, random.normal(size=600)
+    times = {"year": 2010 + months // 12, "month": 1 + months % 12}
+    frame = pl.DataFrame({part: times[part] for part in parts} | {"x": x, "y": months / 10 + x})
+    model = mlpserve.load(trained := train(frame))
+
+    def warned(**changed):
+        found = model.predict_detailed([frame.row(-1, named=True) | changed])
+        return [warning.feature for warning in found.warnings if warning.feature]
+
+    assert warned(year=2023) == warned(year=2005) == []
+    assert warned(year=23) == ["year"]
+    assert warned(year=2023, x=50) == ["x"]
+    profile = json.loads((trained.path / "manifest.json").read_text())["profile"]
+    assert [*profile["features"]] == ["x"]  # so the time never counts as drift
+
+
 @pytest.mark.parametrize("recipe", [None, {"network": {"layers": [{"units": 8}]}}])
 def test_weights_count_in_the_loss_and_in_the_scores(random, train, recipe, cli, tmp_path):
     x, heavy = random.normal(size=2000), random.random(2000) < 0.5

@@ -26,7 +26,7 @@ _UNSEEN_CHARACTERS = 200  # more than a warning shows
 _NULL = pack_text([""])
 
 _NOT_READING = {"nullable", "optional", "seen", "minimum", "maximum", "parts", "weights", "effects"}
-_NOT_READING |= {"day_effects", "latest", "whole"}
+_NOT_READING |= {"day_effects", "latest", "whole", "of_time"}
 
 
 class Codec:

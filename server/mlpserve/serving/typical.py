@@ -11,15 +11,14 @@ def typical_row(manifest: Manifest) -> Example:
     if not profile:
         return row
     for feature in schema.features:
-        if not (histogram := profile.features.get(feature.name)):
-            continue
-        if feature.takes_null and feature.usually_missing(histogram.counts):
+        histogram = profile.features.get(feature.name)
+        if histogram and feature.takes_null and feature.usually_missing(histogram.counts):
             row[feature.name] = None
         elif (median := profile.medians.get(feature.name)) is not None:
             value = feature.nearest_valid(median)
             whole = feature.name in profile.whole and value.is_integer() and abs(value) < 2**53
             row[feature.name] = int(value) if whole else value
-        else:
+        elif histogram:
             row[feature.name] = feature.typical(histogram.edges, histogram.counts)
     return row
 

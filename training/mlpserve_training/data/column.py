@@ -4,6 +4,7 @@ import re
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Column:
     markers: tuple[str, ...] = ()  # the text that stands for missing among the levels
     parts: tuple[CalendarPart, ...] = ()
     identifier: Identifier | None = None  # set if it is ignored for being an identifier
+    of_time: Literal["trend", "cycle"] | None = None  # of a number that is part of the time
     guessed: bool = False  # The user did not choose its role, so validation may change it.
     pooled: bool = False  # It is a category with many levels.
     penalty: float = 1.0  # the ridge penalty of its target encoding

@@ -112,6 +112,7 @@ def feature_of(
     return Number(
         **common,
         seen=span,
+        of_time=column.of_time,
         markers=values.markers,
         flag=bool(np.isin(seen, (0, 1)).all()),
         unit=values.unit,

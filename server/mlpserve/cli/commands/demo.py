@@ -49,8 +49,8 @@ def command(
     with _records_folder(settings.records) as records:
         room = _record_history(store, records)
         settings = settings.model_copy(update={"records": records})
-        with following(store, settings):
-            serve(settings, partial(_print_calls, settings, keyed, row, room))
+        with following(store, settings) as bucket_unavailable:
+            serve(settings, partial(_print_calls, settings, keyed, row, room), bucket_unavailable)
 
 
 def _train(

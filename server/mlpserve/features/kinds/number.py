@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 from pydantic_core import ErrorDetails, PydanticCustomError, core_schema
 
 from mlpserve.errors import quote
-from mlpserve.features.encoded import FLOAT32_MAX, Column
+from mlpserve.features.encoded import FLOAT32_MAX, Column, Matrix
 from mlpserve.features.kinds.base import NO_NULL, BaseFeature, widened
 from mlpserve.features.spelling import numbers, words
 
 if TYPE_CHECKING:
     from mlpserve.tables.table import Table, Values
+
+# A later year is as expected as a later date. Only one like 24 or 20240 draws a warning.
+_CENTURY = 100
 
 
 class Number(BaseFeature):
@@ -29,6 +32,8 @@ class Number(BaseFeature):
     minimum: float | None = None
     maximum: float | None = None
     whole: bool = False  # a fraction is refused, since the graph would drop it
+    # Set if it is part of the table's time: a "trend" such as a year, or a "cycle" such as a month.
+    of_time: Literal["trend", "cycle"] | None = None
     markers: tuple[float, ...] = ()  # that stood for missing in training, such as -200
     flag: bool = False  # training held only 0 and 1, so callers may send true and false
     # Set if training's cells were text, such as "1.234,5 kg". Callers may then send such text.
@@ -125,6 +130,10 @@ class Number(BaseFeature):
 
     @property
     def usual(self) -> tuple[float, float]:
+        if self.seen and self.of_time == "trend":
+            low, high = self.seen
+            margin = max(high - low, _CENTURY)
+            return low - margin, high + margin
         return widened(*self.seen) if self.seen else super().usual
 
     def narrowings(self, new: Self) -> list[str]:
@@ -198,7 +207,8 @@ class Number(BaseFeature):
             high = low + 1 if self.maximum is None else self.maximum
         value = low + share * (high - low)
         if high > low:  # four digits of the range are enough, and read better
-            digits = 0 if self.flag else 3 - int(f"{high - low:e}".partition("e")[2])
+            counted = self.flag or (self.of_time and not (low % 1 or high % 1))
+            digits = 0 if counted else 3 - int(f"{high - low:e}".partition("e")[2])
             value = round(value, digits)
         return self.nearest_valid(value)
 
@@ -218,6 +228,10 @@ class Number(BaseFeature):
             return []
         low, high = self.seen
         return [*map(self.nearest_valid, (low, high, 2 * low - high, 2 * high - low))]
+
+    def histogram_edges(self, values: Matrix) -> Matrix | None:
+        """A calendar always drifts."""
+        return None if self.of_time else super().histogram_edges(values)
 
     def nearest_valid(self, value: float) -> float:
         return super().nearest_valid(round(value, 0) if self.whole else value)

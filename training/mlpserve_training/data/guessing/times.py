@@ -58,7 +58,7 @@ def arrange(
             named = column.name in recipe.calendar or column.name in recipe.features
             if named or by_default:
                 column = _as_feature(table, column.name, recipe, automatic, named, order)
-        found.append(column)
+        found.append(_mark_time_part(column, order) if order and automatic else column)
     return [
         _with_reason(_unless_redundant_year(column, found, order), order) for column in found
     ], order
@@ -190,6 +190,14 @@ def _unless_redundant_year(column: Column, columns: list[Column], order: Order |
     if np.ptp(column.array) and not np.ptp(offsets):
         return column.ignored(f"the year of {order.column.name}", flag("number", column.name))
     return column
+
+
+def _mark_time_part(column: Column, order: Order) -> Column:
+    """Mark a number that the default model takes as the time, or as a part of it."""
+    parts = order.composite.columns if order.composite else {"year": order.column.name}
+    if column.role != "number" or column.name not in parts.values():
+        return column
+    return replace(column, of_time="trend" if column.name == parts["year"] else "cycle")
 
 
 def _with_reason(column: Column, order: Order | None) -> Column:
