@@ -1,7 +1,7 @@
 """The Python client.
 
-`request_steps` decides what to send and does no I/O. `Client` and `AsyncClient` carry its steps
-out over `rest` or `rpc`, whose libraries are imported only when a URL asks for them.
+`request_steps` decides what to send, and does no I/O. `Client` and `AsyncClient` perform its steps
+over `rest` or `rpc`. Each transport's library is imported only when a URL needs it.
 """
 
 from mlpserve.client.asynchronous import AsyncClient

@@ -28,4 +28,4 @@ class BaseClient(ABC):
 
     @abstractmethod
     def _open(self, endpoint: Endpoint) -> Transport:
-        """The transport, importing only the library that it needs."""
+        """Return the endpoint's transport, importing only the library that it needs."""

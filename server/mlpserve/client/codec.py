@@ -1,9 +1,10 @@
-"""A caller's rows as binary tensors.
+"""Validates a caller's rows, and packs them as binary tensors.
 
-The rows pass through the model's own validator here, so every form that a local model takes is
-read in the same way, a fault is found before anything is sent, and other columns never leave.
+The rows pass through the model's own validator. They are therefore read exactly as a local model
+reads them, errors are found before anything is sent, and unused columns never leave the process.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -20,59 +21,63 @@ from mlpserve.protocol.tensors import IDS, MATRIX, Tensor, pack_text
 from mlpserve.scoring.frames import to_rows
 
 _TIME = np.dtype([("length", "<u4"), ("text", "S26"), ("zone", "S1")])
-_ENVELOPE_BYTES = 512  # of a request around its inputs, at most
-_TENSOR_BYTES = 112  # of an input around its name and values, at most
+_MAX_ENVELOPE_BYTES = 512  # in a request, besides its inputs
+_MAX_TENSOR_HEAD_BYTES = 112  # in an input, besides its name and values
 _UNSEEN_CHARACTERS = 200  # more than a warning shows
 _NULL = pack_text([""])
 
-_NOT_READING = {"nullable", "optional", "seen", "minimum", "maximum", "parts", "weights", "effects"}
-_NOT_READING |= {"day_effects", "latest", "whole", "of_time"}
+_IGNORED_FIELDS = {"nullable", "optional", "seen", "minimum", "maximum", "parts", "weights"}
+_IGNORED_FIELDS |= {"effects", "day_effects", "latest", "whole", "of_time"}
 
 
 class Codec:
-    """Stateless once built, so any thread may call it."""
+    """One schema's validator and packers. It never changes, so any thread may use it."""
 
     def __init__(self, schema: Schema) -> None:
-        # Schemas that agree on this make the same tensors of any rows that they both accept.
-        self.reading = [feature.model_dump(exclude=_NOT_READING) for feature in schema.features]
-        self.texts = {at: _packer(one) for at, one in enumerate(schema.features) if not one.numeric}
-        kept = {schema.names[at] for at, one in self.texts.items() if not isinstance(one, _Times)}
+        # Two schemas with equal parsing rules make the same tensors of any rows that both accept.
+        self.parsing_rules = [
+            feature.model_dump(exclude=_IGNORED_FIELDS) for feature in schema.features
+        ]
+        texts = {at: one for at, one in enumerate(schema.features) if not one.numeric}
+        self.packers = {at: _PACKERS[one.packing](one) for at, one in texts.items()}
+        kept = {one.name for one in texts.values() if one.packing != "instant"}
         self.schema, self.validator = schema, Validator(schema, keep_sent=kept)
         # JSON may spell a character in 6 bytes.
-        names = sum(_TENSOR_BYTES + 6 * len(name) for name in (*schema.names, IDS))
-        self.head_bytes = _ENVELOPE_BYTES + names
+        names = sum(_MAX_TENSOR_HEAD_BYTES + 6 * len(name) for name in (*schema.names, IDS))
+        self.head_bytes = _MAX_ENVELOPE_BYTES + names
 
 
 class Encoded:
-    """Validated rows, any run of which can be sent. Raises `InvalidInput`."""
+    """Validated rows, any slice of which can be sent. Raises `InvalidInput`."""
 
     def __init__(self, rows: Any, codec: Codec, ids: Any = None) -> None:
         valid, schema = to_rows(rows, codec.validator), codec.schema
         self.count, self._matrix, self._codec = valid.count, valid.matrix, codec
-        # For each column of text: the rows that do not follow from the matrix, already packed.
-        self._own = {at: packer.own(valid, at) for at, packer in codec.texts.items()}
-        self._row_bytes = 8 * (len(schema.features) - len(codec.texts))
-        for at, packer in codec.texts.items():
-            self._row_bytes += max(packer.widest, max(map(len, self._own[at].values()), default=0))
+        self._overrides = {at: packer.overrides(valid, at) for at, packer in codec.packers.items()}
+        self._row_bytes = 8 * (len(schema.features) - len(codec.packers))
+        for at, packer in codec.packers.items():
+            self._row_bytes += max(
+                packer.widest, max(map(len, self._overrides[at].values()), default=0)
+            )
         self._ids = None if ids is None else read_ids(ids, self.count)
         if self._ids:
             if IDS in schema.names:
                 raise InvalidInput(f'the feature "{IDS}" takes the name that ids travel under')
             self._row_bytes += 4 + max(map(len, map(str.encode, self._ids)))
-        # Named rows travel by name, so that no change of order on the server can mix them up.
-        self._whole = schema.numeric and MATRIX not in schema.names and _positional(rows)
+        # Named rows are sent by name, so a change of order on the server cannot mix up features.
+        self._as_matrix = schema.numeric and MATRIX not in schema.names and _positional(rows)
 
     def rows_within(self, size: int) -> int:
         return max((size - self._codec.head_bytes) // self._row_bytes, 1)
 
     def inputs(self, start: int, stop: int) -> list[Tensor]:
         piece, shape = self._matrix[start:stop], (stop - start, 1)
-        if self._whole:
+        if self._as_matrix:
             inputs = [Tensor(MATRIX, "FP64", (len(piece), piece.shape[1]), _pack_numbers(piece))]
         else:
             inputs = [
                 Tensor(name, "BYTES", shape, self._pack_text(at, column, start))
-                if at in self._own
+                if at in self._overrides
                 else Tensor(name, "FP64", shape, _pack_numbers(column))
                 for at, (name, column) in enumerate(
                     zip(self._codec.schema.names, piece.T, strict=True)
@@ -83,15 +88,17 @@ class Encoded:
         return inputs
 
     def _pack_text(self, at: int, column: Matrix, start: int) -> bytes:
-        packer, own = self._codec.texts[at], self._own[at]
-        if not own and isinstance(packer, _Times):
+        packer, overrides = self._codec.packers[at], self._overrides[at]
+        if not overrides and isinstance(packer, _TimePacker):
             return packer.records(column).tobytes()
         items = packer.items(column)
-        return b"".join(map(own.get, range(start, start + len(items)), items) if own else items)
+        return b"".join(
+            map(overrides.get, range(start, start + len(items)), items) if overrides else items
+        )
 
 
-class _AsSent:
-    """Values whose encoding loses what was written. Each distinct one is packed once."""
+class _TextPacker:
+    """Packs values as written, since their encoding is lossy. Repeated values are packed once."""
 
     widest = len(_NULL)
 
@@ -101,7 +108,7 @@ class _AsSent:
     def items(self, encoded: Matrix) -> list[bytes]:
         return [_NULL] * len(encoded)
 
-    def own(self, valid: Rows, at: int) -> dict[int, bytes]:
+    def overrides(self, valid: Rows, at: int) -> dict[int, bytes]:
         return dict(enumerate(map(lru_cache(None, typed=True)(self._pack), (valid.sent or {})[at])))
 
     def _pack(self, value: object) -> bytes:
@@ -109,11 +116,11 @@ class _AsSent:
         return _NULL if blank else pack_text([_encodable(self._feature.as_text(value))])
 
 
-class _Levels:
-    """A category's levels are each packed once. Unseen values travel as they came."""
+class _LevelPacker:
+    """Packs each of a category's levels once. Unseen values are sent as written."""
 
     def __init__(self, feature: Category) -> None:
-        self._feature, self._stranger = feature, "?" * (max(map(len, feature.levels)) + 1)
+        self._feature, self._suffix = feature, "?" * (max(map(len, feature.levels)) + 1)
         self._packed = np.array([*(pack_text([one]) for one in feature.levels), _NULL], object)
         self.widest = max(map(len, self._packed))
 
@@ -122,19 +129,19 @@ class _Levels:
         found: list[bytes] = self._packed[places].tolist()
         return found
 
-    def own(self, valid: Rows, at: int) -> dict[int, bytes]:
+    def overrides(self, valid: Rows, at: int) -> dict[int, bytes]:
         sent, unseen = (valid.sent or {})[at], np.flatnonzero(valid.matrix[:, at] == UNSEEN)
         return {row: self._pack(sent[row]) for row in unseen.tolist()}
 
     def _pack(self, value: object) -> bytes:
         text = _encodable(self._feature.as_text(value))
-        if len(text) > _UNSEEN_CHARACTERS:  # Cut short, it must stay too long to be any level.
-            text = text[:_UNSEEN_CHARACTERS] + self._stranger
+        if len(text) > _UNSEEN_CHARACTERS:  # Once truncated, it must still match no level.
+            text = text[:_UNSEEN_CHARACTERS] + self._suffix
         return pack_text([text])
 
 
-class _Times:
-    """Times go as ISO 8601, to which the validator has applied the feature's time-zone rule."""
+class _TimePacker:
+    """Packs times as ISO 8601, after the validator has applied the feature's time-zone rule."""
 
     widest = _TIME.itemsize
 
@@ -152,18 +159,18 @@ class _Times:
         found: list[bytes] = self.records(encoded).view(f"V{_TIME.itemsize}").tolist()
         return found
 
-    def own(self, valid: Rows, at: int) -> dict[int, bytes]:
-        """Those that draw a warning, which quotes them."""
+    def overrides(self, valid: Rows, at: int) -> dict[int, bytes]:
+        """Pack as written the times that draw a warning, since the warning quotes them."""
         doubtful = (valid.doubtful or {}).items()
         return {row: pack_text([str(value)]) for (row, column), value in doubtful if column == at}
 
 
-def _packer(feature: Feature) -> _AsSent | _Levels | _Times:
-    if isinstance(feature, Time):
-        return _Times(feature)
-    if isinstance(feature, Category) and not feature.travels_as_sent:
-        return _Levels(feature)
-    return _AsSent(feature)
+# `items` packs a column from its encoded values. `overrides` packs, by row, those that it cannot.
+_PACKERS: dict[str, Callable[[Any], _TextPacker | _LevelPacker | _TimePacker]] = {
+    "text": _TextPacker,
+    "level": _LevelPacker,
+    "instant": _TimePacker,
+}
 
 
 def _encodable(text: str) -> str:
@@ -171,7 +178,7 @@ def _encodable(text: str) -> str:
 
 
 def as_list(values: Any) -> Any:
-    """An array, a series, a tuple or a range as a list of Python's own values."""
+    """Convert an array, a series, a tuple or a range to a list of plain Python values."""
     if isinstance(values, list | tuple | range):
         return [one.item() if isinstance(one, np.generic) else one for one in values]
     if hasattr(values, "to_list"):

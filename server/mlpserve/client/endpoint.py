@@ -1,4 +1,4 @@
-"""Where a server is, and how to be let in."""
+"""A server's address, and the credentials with which to call it."""
 
 import os
 import re

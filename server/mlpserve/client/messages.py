@@ -11,7 +11,7 @@ from mlpserve.protocol.tensors import Tensor
 Kind = Literal["infer", "server", "ready", "model_ready", "interface", "index", "actuals"]
 
 
-class Ask(NamedTuple):
+class Request(NamedTuple):
     """One request. An `infer` is answered by a `Prediction`, and the others by plain data."""
 
     kind: Kind
@@ -23,16 +23,16 @@ class Ask(NamedTuple):
 
 
 class Transport(Protocol):
-    """A transport. Its methods are coroutines in the asyncio ones."""
+    """Sends requests to one server. In the asyncio transports, the methods are coroutines."""
 
-    def send(self, ask: Ask, seconds: float) -> Any:
-        """The answer. Raises `Transient` or an `MlpserveError`."""
+    def send(self, request: Request, seconds: float) -> Any:
+        """Return the decoded reply. Raises `Transient` or an `MlpserveError`."""
 
     def close(self) -> Any: ...
 
 
 class Transient(Exception):
-    """A failure that sending the request again may cure, after at least `pause` seconds."""
+    """A failure that is worth retrying, after at least `pause` seconds."""
 
     def __init__(self, error: MlpserveError, pause: float = 0) -> None:
         self.error, self.pause = error, pause
@@ -50,5 +50,5 @@ class ModelMetadata:
 
 
 def failure(error: MlpserveError, pause: float = 0) -> Exception:
-    """What a transport raises for an error of the server's."""
+    """Return what a transport raises for a server's error: `Transient` if a retry may help."""
     return Transient(error, pause) if isinstance(error, Overloaded | Unavailable) else error

@@ -8,10 +8,10 @@ import aiohttp
 
 from mlpserve.client import rest
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import Ask, Transient
+from mlpserve.client.messages import Request, Transient
 
 _CONNECTIONS = 256
-_ONE_WRITE_BYTES = 1 << 20  # aiohttp warns about more, unless it can read them as a file
+_ONE_WRITE_BYTES = 1 << 20  # aiohttp warns about a larger body, unless it is file-like.
 
 
 class Transport:
@@ -20,7 +20,7 @@ class Transport:
         self._origin = f"{endpoint.scheme}://{endpoint.address}"
         self._session: aiohttp.ClientSession | None = None  # it needs a running loop
 
-    async def send(self, ask: Ask, seconds: float) -> Any:
+    async def send(self, request: Request, seconds: float) -> Any:
         endpoint = self._endpoint
         if self._session is None:
             self._session = aiohttp.ClientSession(
@@ -28,7 +28,7 @@ class Transport:
                 timeout=aiohttp.ClientTimeout(),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
-        method, path, headers, body = rest.write(endpoint, ask, seconds)
+        method, path, headers, body = rest.write(endpoint, request, seconds)
         data = io.BytesIO(body) if body and len(body) > _ONE_WRITE_BYTES else body
         try:
             async with (
@@ -46,7 +46,7 @@ class Transport:
             raise endpoint.unreadable_reply() from None
         except (aiohttp.ClientError, OSError) as error:
             raise Transient(endpoint.unreachable(error.__cause__ or error)) from None
-        return rest.read(endpoint, ask, reply.status, reply.headers, content)
+        return rest.read(endpoint, request, reply.status, reply.headers, content)
 
     async def close(self) -> None:
         if self._session:

@@ -1,4 +1,4 @@
-"""REST over kept sockets, read by httptools: urllib3 nearly doubles the time of a small call."""
+"""REST over pooled sockets, parsed by httptools. urllib3 nearly doubles a small call's time."""
 
 import os
 import select
@@ -13,40 +13,40 @@ import httptools
 
 from mlpserve.client import rest
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import Ask, Transient
+from mlpserve.client.messages import Request, Transient
 from mlpserve.protocol import http
 
-_KEPT_CONNECTIONS = 64
+_MAX_IDLE_CONNECTIONS = 64
 _READ_BYTES = 1 << 16
 _LENGTHS = {"content-length", "transfer-encoding"}
 
 
 class Transport:
-    """A connection belongs to one thread from its request until its reply is whole."""
+    """A connection belongs to one thread from its request until its reply is complete."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._context = endpoint, endpoint.tls_context()
         self._idle: deque[tuple[int, socket.socket]] = deque()  # each with its process's id
 
-    def send(self, ask: Ask, seconds: float) -> Any:
-        reply = self.exchange(*rest.write(self._endpoint, ask, seconds), seconds)
-        return rest.read(self._endpoint, ask, reply.status, reply.headers, reply.body)
+    def send(self, request: Request, seconds: float) -> Any:
+        reply = self.exchange(*rest.write(self._endpoint, request, seconds), seconds)
+        return rest.read(self._endpoint, request, reply.status, reply.headers, reply.body)
 
     def exchange(
         self, method: str, path: str, headers: dict[str, str], body: bytes | None, seconds: float
     ) -> "Reply":
-        """Any one request and its reply. Raises `Transient` or an `MlpserveError`."""
+        """Send any HTTP request and return its reply. Raises `Transient` or an `MlpserveError`."""
         endpoint, deadline = self._endpoint, monotonic() + seconds
-        request = http.serialise(method, path, endpoint.address, headers, body or b"")
+        message = http.serialise(method, path, endpoint.address, headers, body or b"")
         connection, reply = self._reuse(), Reply()
         try:
             connection = connection or self._connect(deadline)
             connection.settimeout(_left(deadline))
-            with suppress(ConnectionError, ssl.SSLEOFError):  # a refusal may be there to read
-                connection.sendall(request)
+            with suppress(ConnectionError, ssl.SSLEOFError):  # The server may have replied early.
+                connection.sendall(message)
             reply.read(connection, deadline)
         except TimeoutError as error:
-            if error.errno is None:  # ours, and not the system giving up on the connection
+            if error.errno is None:  # This is our deadline, and not the system's TCP timeout.
                 raise endpoint.timed_out() from None
             raise Transient(endpoint.unreachable(error)) from None
         except ssl.SSLCertVerificationError as error:
@@ -56,7 +56,7 @@ class Transport:
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             raise endpoint.unreadable_reply() from None
         finally:
-            if connection and reply.reusable and len(self._idle) < _KEPT_CONNECTIONS:
+            if connection and reply.reusable and len(self._idle) < _MAX_IDLE_CONNECTIONS:
                 self._idle.append((os.getpid(), connection))
             elif connection:
                 connection.close()
@@ -94,7 +94,7 @@ class Reply:
     """The `on_` methods are the parser's callbacks."""
 
     def __init__(self) -> None:
-        self.status, self.whole, self.reusable = 0, False, False
+        self.status, self.complete, self.reusable = 0, False, False
         self.headers: dict[str, str] = {}
         self._parts: list[bytes] = []
 
@@ -105,7 +105,7 @@ class Reply:
     def read(self, connection: socket.socket, deadline: float) -> None:
         self._parser = httptools.HttpResponseParser(self)
         try:
-            while not self.whole:
+            while not self.complete:
                 connection.settimeout(_left(deadline))
                 if data := connection.recv(_READ_BYTES):
                     self._parser.feed_data(data)
@@ -126,8 +126,8 @@ class Reply:
         self._parts.append(part)
 
     def on_message_complete(self) -> None:
-        self.whole = self.status >= 200
-        self.reusable = self.whole and self._parser.should_keep_alive()
+        self.complete = self.status >= 200
+        self.reusable = self.complete and self._parser.should_keep_alive()
 
 
 def _left(deadline: float) -> float:

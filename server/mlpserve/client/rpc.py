@@ -8,7 +8,7 @@ import orjson
 
 from mlpserve import errors
 from mlpserve.client.endpoint import Endpoint
-from mlpserve.client.messages import Ask, Kind, failure
+from mlpserve.client.messages import Kind, Request, failure
 from mlpserve.protocol import infer_grpc
 from mlpserve.protocol.codec import MALFORMED
 from mlpserve.protocol.grpc_status import CODES, DETAILS_KEY, ERROR_KEY
@@ -35,7 +35,7 @@ _OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
 _BY_NAME = {kind.__name__: kind for kind in (*CODES, errors.ModelFault)}
-# For a status that grpcio or a proxy gave: of the errors that share a code, the first.
+# A status from grpcio or a proxy has no error name, so it maps to the first error with its code.
 _BY_CODE = {code: kind for kind, code in reversed(CODES.items())}
 
 
@@ -44,12 +44,14 @@ class Transport:
         self._endpoint, self._metadata = endpoint, (*endpoint.headers.items(),)
         self._channel, self._calls = _connect(grpc, endpoint)
 
-    def send(self, ask: Ask, seconds: float) -> Any:
+    def send(self, request: Request, seconds: float) -> Any:
         try:
-            reply = self._calls[ask.kind](_write(ask), timeout=seconds, metadata=self._metadata)
+            reply = self._calls[request.kind](
+                _write(request), timeout=seconds, metadata=self._metadata
+            )
         except grpc.RpcError as error:
             raise _failure(self._endpoint, error) from None
-        return _read(self._endpoint, ask, reply)
+        return _read(self._endpoint, request, reply)
 
     def close(self) -> None:
         self._channel.close()
@@ -61,15 +63,15 @@ class AsyncTransport:
         endpoint.tls_context()  # refuses unusable files now
         self._channel: Any = None  # it needs a running loop
 
-    async def send(self, ask: Ask, seconds: float) -> Any:
+    async def send(self, request: Request, seconds: float) -> Any:
         if self._channel is None:
             self._channel, self._calls = _connect(grpc.aio, self._endpoint)
-        call = self._calls[ask.kind]
+        call = self._calls[request.kind]
         try:
-            reply = await call(_write(ask), timeout=seconds, metadata=self._metadata)
+            reply = await call(_write(request), timeout=seconds, metadata=self._metadata)
         except grpc.RpcError as error:
             raise _failure(self._endpoint, error) from None
-        return _read(self._endpoint, ask, reply)
+        return _read(self._endpoint, request, reply)
 
     async def close(self) -> None:
         if self._channel:
@@ -79,7 +81,7 @@ class AsyncTransport:
 def channel(library: Any, endpoint: Endpoint) -> Any:
     """A channel with a connection of its own. `library` is `grpc` or `grpc.aio`."""
     target = f"dns:///{endpoint.address}"
-    if endpoint.tls_context() is None:  # which also names a file that gRPC would only log about
+    if endpoint.tls_context() is None:  # That call also reports a bad file, which gRPC only logs.
         return library.insecure_channel(target, _OPTIONS)
     files = (endpoint.ca, endpoint.key, endpoint.cert)
     contents = (Path(one).read_bytes() if one else None for one in files)
@@ -87,7 +89,7 @@ def channel(library: Any, endpoint: Endpoint) -> Any:
 
 
 def unanswered(endpoint: Endpoint, error: Any) -> errors.MlpserveError:
-    if "http1.x server" in (error.details() or ""):  # gRPC's own words for the REST port
+    if "http1.x server" in (error.details() or ""):  # gRPC says this when it reaches the REST port.
         return endpoint.unreadable_reply()
     return endpoint.unreachable(error.details())
 
@@ -97,28 +99,34 @@ def _connect(library: Any, endpoint: Endpoint) -> tuple[Any, dict[Kind, Any]]:
     return opened, {k: opened.unary_unary(f"/{SERVICE}/{name}") for k, name in _METHODS.items()}
 
 
-def _write(ask: Ask) -> bytes:
-    match ask.kind:
+def _write(request: Request) -> bytes:
+    match request.kind:
         case "infer":
-            return infer_grpc.write_request(ask.model, ask.version, ask.inputs)
+            return infer_grpc.write_request(request.model, request.version, request.inputs)
         case "actuals":
-            request = pb.ModelActualsRequest(name=ask.model, ids=ask.ids, actuals=ask.actuals)
-            return request.SerializeToString()
+            message = pb.ModelActualsRequest(
+                name=request.model, ids=request.ids, actuals=request.actuals
+            )
+            return message.SerializeToString()
         case "model_ready":
-            return pb.ModelReadyRequest(name=ask.model, version=ask.version).SerializeToString()
+            return pb.ModelReadyRequest(
+                name=request.model, version=request.version
+            ).SerializeToString()
         case "interface":
-            return pb.ModelMetadataRequest(name=ask.model, version=ask.version).SerializeToString()
+            return pb.ModelMetadataRequest(
+                name=request.model, version=request.version
+            ).SerializeToString()
         case "index":
             return pb.RepositoryIndexRequest(ready=True).SerializeToString()
     return b""
 
 
-def _read(endpoint: Endpoint, ask: Ask, payload: bytes) -> Any:
+def _read(endpoint: Endpoint, request: Request, payload: bytes) -> Any:
     try:
-        if ask.kind == "infer":
+        if request.kind == "infer":
             return infer_grpc.read_reply(payload).prediction()
-        reply = getattr(pb, f"{_METHODS[ask.kind]}Response").FromString(payload)
-        match ask.kind:
+        reply = getattr(pb, f"{_METHODS[request.kind]}Response").FromString(payload)
+        match request.kind:
             case "actuals":
                 return reply.stored
             case "interface":

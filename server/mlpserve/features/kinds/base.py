@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,9 +96,12 @@ class BaseFeature(Frozen):
         return self
 
     @property
-    def travels_as_sent(self) -> bool:
-        """Whether a client sends `as_text` of a value, since its encoding would not do."""
-        return False
+    def packing(self) -> Literal["text", "level", "instant"]:
+        """What a client sends for a kind that is not `numeric`.
+
+        "text" is `as_text` of the caller's value. The others are rebuilt from its encoding.
+        """
+        return "text"
 
     def as_text(self, value: object) -> str:
         """A valid value that is not null, as text that encodes to the same number."""

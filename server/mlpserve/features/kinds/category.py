@@ -91,8 +91,8 @@ class Category(BaseFeature):
         return type(self)(**self.model_dump(exclude={*first}) | first) if self.effects else self
 
     @property
-    def travels_as_sent(self) -> bool:
-        return bool(self.effects)
+    def packing(self) -> Literal["text", "level"]:
+        return "text" if self.effects else "level"
 
     def cell_schema(self) -> core_schema.CoreSchema:
         _ = self._loose, self._by_truth, self._effects  # so that no request waits for them

@@ -43,10 +43,6 @@ class Clock(BaseFeature):
     def graph_input(self, encoded: Matrix) -> Matrix:
         return encoded / 3600
 
-    @property
-    def travels_as_sent(self) -> bool:
-        return True
-
     def describe(self) -> str:
         return "a time of day, such as 22:20"
 

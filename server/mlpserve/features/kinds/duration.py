@@ -44,10 +44,6 @@ class Duration(BaseFeature):
         read = table.read_each(name, self.encode, "a duration")
         return read.array, read
 
-    @property
-    def travels_as_sent(self) -> bool:
-        return True
-
     def as_text(self, value: object) -> str:
         return repr(self.encode(value))
 

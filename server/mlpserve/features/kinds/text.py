@@ -65,10 +65,6 @@ class Text(BaseFeature):
             | {"weights": dict(islice(self.weights.items(), OUTLINED))}
         )
 
-    @property
-    def travels_as_sent(self) -> bool:
-        return True
-
     def as_text(self, value: object) -> str:
         return super().as_text(value)[:MAX_CHARACTERS]
 

@@ -101,6 +101,10 @@ class Time(BaseFeature):
         return np.array(self.day_effects or np.zeros(calendar.DAY_KEYS))
 
     @property
+    def packing(self) -> Literal["instant"]:
+        return "instant"
+
+    @property
     def may_assume(self) -> bool:
         return self.utc
 
