@@ -13,23 +13,23 @@ from mlpserve.errors import InvalidInput
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A draft that takes the place of `path` if the block ends well, and otherwise vanishes."""
-    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+    """Yield a temporary file. It replaces `path` if the block succeeds, and else is deleted."""
+    temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             with suppress(FileNotFoundError):
-                shutil.copymode(path, draft)
+                shutil.copymode(path, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 @contextmanager
 def writing_to(place: Path | str) -> Iterator[None]:
-    """A full disk or a read-only folder becomes `InvalidInput`. A reader that left does not."""
+    """Turn an `OSError`, such as a full disk, into `InvalidInput`. A broken pipe passes through."""
     try:
         yield
     except BrokenPipeError:

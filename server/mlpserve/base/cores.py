@@ -10,7 +10,7 @@ from pathlib import Path
 def usable_cores(
     cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
 ) -> int:
-    """The cores in its affinity mask, or fewer if a container's CPU quota says so."""
+    """Count the cores in the affinity mask, or fewer if a container's CPU quota is lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     group = next((Path(line[4:]) for line in _words(own) if line.startswith("0::/")), Path())
     quotas = [_words(cgroups / folder / "cpu.max") for folder in (group, *group.parents)]
@@ -23,12 +23,12 @@ def usable_cores(
 
 @contextmanager
 def batch_scheduled_threads() -> Iterator[None]:
-    """Threads started inside wait for the event loop's turn to end, and do not pre-empt it.
+    """Start threads under `SCHED_BATCH`, so that they do not pre-empt the event loop.
 
-    Where they share a core with it, a gRPC library's threads then hand over many events at once.
+    If they share its core, a gRPC library's threads then hand over many events at once.
     """
     changed = False
-    with suppress(AttributeError, OSError):  # it is Linux's, and a sandbox may forbid it
+    with suppress(AttributeError, OSError):  # Only Linux has it, and a sandbox may forbid it.
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
             changed = True

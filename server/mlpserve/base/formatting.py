@@ -4,7 +4,7 @@ import math
 
 
 def figure(value: float | None, digits: int = 4) -> str:
-    """`digits` significant digits, with an exponent only for the very large and the very small."""
+    """Format to `digits` significant digits, with an exponent only for extreme magnitudes."""
     if value is None or not math.isfinite(value):
         return "n/a"
     if value == 0:

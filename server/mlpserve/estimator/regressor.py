@@ -80,7 +80,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             validation.check_consistent_length(frame, values)
             if role == "weight" and not values.any():
                 raise InvalidValue("every sample weight is zero")
-            options[role] = name = _unused(name.strip(), frame.columns)
+            options[role] = name = _unique_name(name.strip(), frame.columns)
             frame = _with_column(frame, name, values)
         options |= self.get_params() | {"allow_leak": True}  # The caller has chosen the columns.
         with _as_value_error():
@@ -97,13 +97,13 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return self.model_.predict(self._frame(X, reset=False))
 
     def predict_interval(self, X: Any) -> Matrix:
-        """`[rows, 2]`: the ends of an interval that aims to hold 90% of the true values."""
+        """Return `[rows, 2]`: intervals that aim to hold 90% of the true values."""
         validation.check_is_fitted(self)
         with _as_value_error():
             answer = self.model_.predict_detailed(self._frame(X, reset=False))
         if answer.lower is None or answer.upper is None:
             raise InvalidValue("this model has no intervals; set serving.intervals in its recipe")
-        answer.plain()  # for its warning
+        answer.plain()  # This issues any `InputWarning`.
         return np.column_stack([answer.lower, answer.upper])
 
     def publish(
@@ -114,7 +114,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._unpublished.publish(Store(Path(models)), name, promote)
 
     def _frame(self, X: Any, *, reset: bool) -> Any:
-        """`X` as a frame with no index, under the names that its columns had in `fit`."""
+        """Return `X` as a frame with no index, under the names that its columns had in `fit`."""
         if named := _is_named(X):
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
         else:
@@ -139,8 +139,8 @@ def _is_named(X: Any) -> bool:
     return is_frame and len(X.columns) > 0 and all(isinstance(name, str) for name in X.columns)
 
 
-def _unused(name: str, taken: Any) -> str:
-    return _unused(f"{name}_", taken) if fold(name) in map(fold, taken) else name
+def _unique_name(name: str, taken: Any) -> str:
+    return _unique_name(f"{name}_", taken) if fold(name) in map(fold, taken) else name
 
 
 def _with_column(frame: Any, name: str, values: Matrix) -> Any:

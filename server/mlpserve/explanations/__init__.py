@@ -1,1 +1,1 @@
-"""Why a row got its prediction: Shapley values against made-up background rows."""
+"""Explains a prediction with Shapley values, against synthetic background rows."""

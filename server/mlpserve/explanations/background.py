@@ -1,4 +1,4 @@
-"""Made-up rows that stand for the training table. None of them comes from that table."""
+"""Synthetic background rows that stand for the training table, without using any of its rows."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _LAST_SHARE = 1 - 1e-9
 
 
 def background_rows(manifest: Manifest, count: int) -> Matrix:
-    """An encoded Latin hypercube sample: each column follows its histogram, independently."""
+    """Return an encoded Latin hypercube sample. Each column follows its histogram independently."""
     histograms = manifest.profile.features if manifest.profile else {}
     random, columns = np.random.default_rng(0), []
     for feature in manifest.model_schema.features:
@@ -27,7 +27,7 @@ def background_rows(manifest: Manifest, count: int) -> Matrix:
 
 
 def _bin_values(feature: Feature, histogram: Histogram) -> Matrix:
-    """One encoded value for each bin: its midpoint, or NaN for the bin of missing values."""
+    """Return an encoded value for each bin: its midpoint, or NaN for the bin of missing values."""
     low, high = (feature.encode(feature.example(share)) for share in (0, _LAST_SHARE))
     edges = np.array(histogram.edges)
     if not len(edges):

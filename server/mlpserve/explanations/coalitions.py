@@ -14,9 +14,9 @@ from mlpserve.features.encoded import Matrix
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-_MOST_PAIRS = 24  # for each background row
-_CANDIDATE_ORDERS = 512
-_BALANCED_FEATURES = 24  # beyond this there are too many triples, and too few orders to balance
+_MAX_PAIRS = 24  # for each background row
+_CANDIDATES = 512
+_BALANCED_FEATURES = 24  # Beyond this, there are too many triples for so few permutations.
 
 
 class AllCoalitions:
@@ -33,21 +33,22 @@ class AllCoalitions:
         self.count = 2**features * backgrounds
 
     def needed(self, differs: Mask) -> Indices:
-        """The mixtures to evaluate, given where each background row differs from the row.
+        """Return the mixtures to evaluate. `differs` is `[backgrounds, features]`.
 
-        A feature in which they agree, as a category often does, halves that row's work.
+        Each feature in which a background row equals the row, as a category often does, halves that
+        background row's work.
         """
         changing, coalitions = differs @ self._bits, self._coalitions
         distinct = (coalitions & ~changing == 0) & (coalitions != 0) & (coalitions != changing)
         return np.flatnonzero(distinct)
 
     def mixtures(self, which: Indices) -> tuple[Mask, Indices]:
-        """Each one's coalition as `[mixtures, features]`, and its background row."""
+        """Return their coalitions, `[mixtures, features]`, and their background rows' indices."""
         coalition, background = np.divmod(which, self._backgrounds)
         return self._members.take(coalition, axis=0), background
 
     def contributions(self, differs: Mask, empty: Matrix, mixed: Matrix, full: float) -> Matrix:
-        """From the predictions for the background rows, the needed mixtures and the row."""
+        """Return `[features]`, given predictions for background rows, mixtures and the row."""
         changing, columns = differs @ self._bits, np.arange(self._backgrounds)
         table = mixed.reshape(-1, self._backgrounds)
         table[0], table[changing, columns] = empty, full
@@ -57,17 +58,17 @@ class AllCoalitions:
 
 
 class SampledPermutations:
-    """Features join one by one in seeded orders, each of which is also walked backwards.
+    """Antithetic permutation sampling: each seeded order of the features is also run in reverse.
 
-    Such an antithetic pair is exact for interactions of two features. Every background row gets
-    equally many pairs, so the values add up exactly.
+    Such a pair is exact for interactions of two features. Every background row gets the same number
+    of pairs, so the values add up exactly.
     """
 
     def __init__(self, features: int, backgrounds: int, budget: int) -> None:
         random = np.random.default_rng(0)
-        pairs = min(max(budget // (2 * backgrounds * (features - 1)), 1), _MOST_PAIRS)
-        orders = _orders(features, pairs, random)
-        relabelled = [orders[:, random.permutation(features)] for _ in range(backgrounds)]
+        pairs = min(max(budget // (2 * backgrounds * (features - 1)), 1), _MAX_PAIRS)
+        permutations = _permutations(features, pairs, random)
+        relabelled = [permutations[:, random.permutation(features)] for _ in range(backgrounds)]
         ranks = np.stack(relabelled, axis=1).reshape(-1, features)
         self._ranks = np.vstack([ranks, features - 1 - ranks])  # when each feature joins
         self._background = np.arange(len(self._ranks)) % backgrounds
@@ -78,8 +79,8 @@ class SampledPermutations:
         return np.arange(self.count)
 
     def mixtures(self, which: Indices) -> tuple[Mask, Indices]:
-        order, step = np.divmod(which, self._steps)
-        return self._ranks.take(order, axis=0) <= step[:, None], self._background[order]
+        permutation, step = np.divmod(which, self._steps)
+        return self._ranks.take(permutation, axis=0) <= step[:, None], self._background[permutation]
 
     def contributions(self, differs: Mask, empty: Matrix, mixed: Matrix, full: float) -> Matrix:
         walks = mixed.reshape(-1, self._steps)
@@ -88,14 +89,15 @@ class SampledPermutations:
         return values
 
 
-def _orders(features: int, count: int, random: np.random.Generator) -> Indices:
-    """Random orders, chosen so that each of any three features is the middle one equally often.
+def _permutations(features: int, count: int, random: np.random.Generator) -> Indices:
+    """Choose permutations by herding, so each of any three features is the middle equally often.
 
-    That is all that decides a pair's error on an interaction of three. The method is herding.
+    Which feature is in the middle alone decides an antithetic pair's error on a three-way
+    interaction.
     """
     if features > _BALANCED_FEATURES:
         return random.random((count, features)).argsort(axis=1)
-    ranks = random.random((_CANDIDATE_ORDERS, features)).argsort(axis=1)
+    ranks = random.random((_CANDIDATES, features)).argsort(axis=1)
     before = ranks[:, :, None] < ranks[:, None, :]
     first, second = np.triu_indices(features, 1)
     middle = np.arange(features)[:, None]

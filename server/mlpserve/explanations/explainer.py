@@ -16,8 +16,9 @@ from mlpserve.prediction import Prediction
 
 EXACT_FEATURES = 8
 
-_BACKGROUND_ROWS = (4, 32)  # the fewest, which only very wide models get, and the most
-_EVALUATIONS = 16_384  # for each row, unless one pair of orders for each background row takes more
+_BACKGROUND_ROWS = (4, 32)  # the minimum, for very wide models, and the maximum
+# This is the budget for each row, but every background row gets at least one antithetic pair.
+_EVALUATIONS = 16_384
 _STEP_VALUES = 1 << 17
 _STEP_ROWS = 4096
 _SHOWN = 5
@@ -25,7 +26,7 @@ _SHOWN = 5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """Each row of `values`, `[rows, features]`, adds up to its prediction less `baseline`."""
+    """Each row of `values`, `[rows, features]`, adds up to its prediction minus `baseline`."""
 
     model_version: str
     predictions: Matrix
@@ -72,7 +73,7 @@ class Explainer:
         self._step_rows = min(_STEP_ROWS, max(_STEP_VALUES // width, 1))
 
     def contributions(self, encoded: Matrix, predictions: Matrix, threads: int = 1) -> Matrix:
-        """`[rows, features]`, for encoded rows and the model's predictions for them."""
+        """Return `[rows, features]`, given encoded rows and the model's predictions for them."""
         if (threads := min(threads, len(encoded))) > 1:
             shares = (np.array_split(array, threads) for array in (encoded, predictions))
             with ThreadPoolExecutor(threads) as pool:
@@ -82,9 +83,11 @@ class Explainer:
             pass
         return values
 
-    def steps(self, encoded: Matrix, predictions: Matrix, out: Matrix, most: int) -> Iterator[None]:
-        """Fill `out` with the contributions, pausing after each model call of up to `most` rows."""
-        coalitions, size = self._coalitions, min(most, self._step_rows)
+    def steps(
+        self, encoded: Matrix, predictions: Matrix, out: Matrix, max_rows: int
+    ) -> Iterator[None]:
+        """Fill `out` with the contributions, yielding after each call of the model."""
+        coalitions, size = self._coalitions, min(max_rows, self._step_rows)
         mixed = np.empty(coalitions.count)
         for at, row in enumerate(encoded):
             differs = (row != self.background) & ~(np.isnan(row) & np.isnan(self.background))

@@ -1,4 +1,4 @@
-"""Opening an onnxruntime session that really runs where it says."""
+"""Opens onnxruntime sessions, and verifies that each runs on the device that was asked for."""
 
 import ctypes
 import io
@@ -47,7 +47,7 @@ def gpu_count() -> int:
 
 def cpu_session(graph: bytes) -> ort.InferenceSession:
     options = _options()
-    options.enable_mem_pattern = False  # it is planned for each batch size, and touches more memory
+    options.enable_mem_pattern = False  # It plans for each batch size, and touches more memory.
     return ort.InferenceSession(graph, options, providers=[CPU], enable_fallback=0)
 
 
@@ -82,8 +82,8 @@ def operators_on_cpu(session: ort.InferenceSession) -> list[str]:
 
 @cache
 def _load_cuda_libraries() -> str:
-    """The first failure, if any. onnxruntime prints them to standard output, where results go."""
-    ort.set_default_logger_severity(3)  # or each session warns that it is no plug-in
+    """Load them and return the first failure, which onnxruntime would print to standard output."""
+    ort.set_default_logger_severity(3)  # Otherwise each session warns about plug-in providers.
     with redirect_stdout(io.StringIO()) as printed:
         ort.preload_dlls()
     return printed.getvalue().partition("\n")[0]
@@ -91,7 +91,7 @@ def _load_cuda_libraries() -> str:
 
 def _options() -> ort.SessionOptions:
     options = ort.SessionOptions()
-    # Cores are used through workers and pieces. A pool would spin, and ignore CPU quotas.
+    # Workers and pieces provide the parallelism. A thread pool would spin, and ignore CPU quotas.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # every failure is also raised
     return options

@@ -30,7 +30,8 @@ class Engine:
     def __init__(self, graph: bytes, outputs: Sequence[str], sample: Matrix) -> None:
         """Open the graph and warm it up on `sample`, a few input rows. Raises `ModelFault`."""
         self._outputs, self._sample = list(outputs), sample
-        # For batches too long for the event loop. It starts when first used, and ends with us.
+        # This runs batches too long for the event loop. It starts on first use, and ends with the
+        # engine.
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="engine")
         self._session = self._open(graph)
         inputs = self._session.get_inputs()
@@ -42,11 +43,11 @@ class Engine:
         self._row_seconds = more / (_TIMED_ROWS - 1)
 
     def seconds(self, rows: int) -> float:
-        """How long `run` should take, from timings at warm-up."""
+        """Estimate how long `run` will take, from timings at warm-up."""
         return self._call_seconds + rows * self._row_seconds
 
     def measure(self, rows: int) -> float:
-        """The least seconds of three runs on this many rows."""
+        """Return the seconds taken by the fastest of three runs on this many rows."""
         inputs, timings = np.resize(self._sample, (rows, self._sample.shape[1])), []
         for _ in range(3):
             start = time.perf_counter()
@@ -55,7 +56,7 @@ class Engine:
         return min(timings)
 
     def run(self, inputs: Matrix) -> Matrix:
-        """`[rows, columns]` to `[outputs, rows]` of finite numbers, or `ModelFault`."""
+        """Map `[rows, columns]` to finite `[outputs, rows]`, or raise `ModelFault`."""
         size = self.piece_rows
         if len(inputs) <= size:
             values = self._run_piece(inputs)
@@ -76,7 +77,8 @@ class Engine:
     def _run_piece(self, piece: Matrix) -> Matrix:
         feed = {self._input: np.asarray(piece, self.input_type)}
         try:
-            # The public `run` only checks what is known here, at a third of a small batch's time.
+            # The public `run` adds only redundant checks, which take a third of a small batch's
+            # time.
             results = self._session._sess.run(self._outputs, feed, None)
         except Exception as error:
             raise ModelFault(f"the model failed: {error}") from None

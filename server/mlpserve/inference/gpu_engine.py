@@ -22,10 +22,10 @@ def bucket_for(rows: int) -> int:
 
 
 def rows_that_fit(graph: bytes, memory_mb: int) -> int:
-    """The largest bucket that is sure to run within this much GPU memory.
+    """Return the largest bucket that is sure to run within this much GPU memory.
 
-    It counts every intermediate tensor as held at once, and leaves as much again for the smaller
-    buckets, whose blocks onnxruntime's pool keeps.
+    It assumes that all intermediate tensors are held at once. It then reserves as much again for
+    the smaller buckets, whose blocks onnxruntime's arena keeps.
     """
     import onnx  # slow to import, and a CPU never needs it
 
@@ -47,7 +47,7 @@ def rows_that_fit(graph: bytes, memory_mb: int) -> int:
 
 
 class _Bucket:
-    """The input on the device, its twin on the host, and the host arrays that receive outputs."""
+    """One batch size's I/O binding: a device input, its host staging copy, and host outputs."""
 
     def __init__(
         self, session: ort.InferenceSession, outputs: list[str], staged: Matrix, gpu: int
@@ -68,7 +68,7 @@ class _Bucket:
         # The padding repeats a row of this batch, so that no earlier request can affect it.
         self._staged[: len(piece)], self._staged[len(piece) :] = piece, piece[-1]
         self._input.update_inplace(self._staged)
-        # Bound anew each time: if a node on the CPU reads the input, binding takes a copy of it.
+        # Bind it on each run, because binding copies the input if a node on the CPU reads it.
         self._binding.bind_ortvalue_input(self._name, self._input)
         self._binding.synchronize_inputs()
         self._session.run_with_iobinding(self._binding)

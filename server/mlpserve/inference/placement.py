@@ -49,7 +49,7 @@ def gpu_for(request: str, worker: int, gpus: int) -> int:
 def choose(
     request: str, gpu: int, load: Workload, cpu_seconds: float, gpu_seconds: float
 ) -> Device:
-    """The device for a model that gives the right answers on both, from a batch's time on each."""
+    """Choose the device from a batch's time on each. Both are known to give correct answers."""
     cpu_ms, cuda_ms = round(cpu_seconds / load.cores * 1000, 4), round(gpu_seconds * 1000, 4)
     name, reason = f"cuda:{gpu}", ASKED_FOR
     if request == "auto":

@@ -1,4 +1,4 @@
-"""A bundle that is loaded, warm and shown to give the answers it gave when it was made."""
+"""A loaded and warmed-up bundle, verified to give the answers that it gave when it was made."""
 
 import sys
 from functools import partial
@@ -19,7 +19,7 @@ from mlpserve.errors import (
 from mlpserve.features.encoded import Matrix
 from mlpserve.features.validator import MAX_WARNINGS, Rows, Validator, cells_of
 from mlpserve.inference import devices, placement
-from mlpserve.inference.cuts import Cuts
+from mlpserve.inference.clipping import Clipping
 from mlpserve.inference.engine import Engine
 from mlpserve.inference.gpu_engine import BoundEngine, rows_that_fit
 from mlpserve.inference.placement import Device, Workload
@@ -28,9 +28,9 @@ from mlpserve.prediction import Prediction
 if TYPE_CHECKING:
     from mlpserve.bundles.bundle import Bundle
 
-# Of the answers' spread: room for another CPU or a GPU, not for another model.
+# This share of the predictions' spread allows for another CPU or a GPU, but not another model.
 _TOLERANCE = 1e-4
-_ROUNDING_STEPS = 16  # of the output's own type, which matter where the answers have a large offset
+_ROUNDING_STEPS = 16  # in ULPs of the output's type; they matter if predictions have a large offset
 
 
 class Predictor:
@@ -55,7 +55,7 @@ class Predictor:
             encoded = Validator(self.schema).rows(bundle.manifest.checks.rows).matrix
         except InvalidInput as error:
             raise InvalidBundle(f"{bundle.path}: its check rows are not valid: {error}") from None
-        self._cuts = Cuts(bundle.manifest.bounds)
+        self._clipping = Clipping(bundle.manifest.bounds)
         self._check_rows, graph = self.schema.graph_input(encoded), graph or bundle.graph()
         try:
             self.engine = Engine(graph, bundle.manifest.outputs, self._check_rows)
@@ -88,17 +88,18 @@ class Predictor:
     def flags(
         self, encoded: Matrix, values: Matrix, usual: bool = False
     ) -> NDArray[np.bool_] | None:
-        """What draws a warning: `[rows, features + 1]`, where the last column is for the answer.
+        """Return what draws a warning, `[rows, features + 1]`. The last column is the prediction's.
 
-        None if nothing does, which is the usual case and the fast one. `usual` is `Rows.usual`.
+        The usual, fast case is that nothing does, which gives None. `usual` is `Rows.usual`.
         """
-        cut = self._cuts.may_hold(values)
-        if not cut and (usual or self.validator.usual.hold(encoded)):
+        clipped = self._clipping.may_warn(values)
+        if not clipped and (usual or self.validator.usual.hold(encoded)):
             return None
         unusual = self.validator.unusual(encoded)
-        if not (cut or np.count_nonzero(unusual)):
+        if not (clipped or np.count_nonzero(unusual)):
             return None
-        return np.column_stack([unusual, self._cuts.rows(values, np.asarray(unusual.any(axis=1)))])
+        predictions = self._clipping.rows(values, np.asarray(unusual.any(axis=1)))
+        return np.column_stack([unusual, predictions])
 
     def answer(self, rows: Rows, values: Matrix) -> Prediction:
         """Put the outputs for `rows` together with their warnings."""
@@ -112,7 +113,7 @@ class Predictor:
         warnings = [
             self.validator.warning(rows, row, column)
             if column < self.validator.width
-            else Remark(row, None, self._cuts.warning(values[0, row]))
+            else Remark(row, None, self._clipping.warning(values[0, row]))
             for row, column in islice(cells_of(flags), MAX_WARNINGS)
         ]
         if unlisted := np.count_nonzero(flags) - len(warnings):
@@ -120,7 +121,7 @@ class Predictor:
         return Prediction(self.bundle.version, values, warnings)
 
     def _spread(self, expected: Matrix) -> float:
-        """Of the answers to the check rows and, if it is known, to training's rows."""
+        """Return the range of predictions for the check rows and, if known, the training rows."""
         profile = self.bundle.manifest.profile
         return float(np.ptp([*expected.flat, *(profile.prediction.edges if profile else ())]))
 
@@ -143,8 +144,8 @@ class Predictor:
 
 
 def reproduces(values: Matrix, expected: Matrix, spread: float) -> bool:
-    narrow = (expected.astype(np.float32) == expected).all()  # computed in float32 to the end
-    rounding = _ROUNDING_STEPS * float(np.finfo(np.float32 if narrow else np.float64).eps)
-    # With no spread to go by, as where every check row meets one bound, only the size is left.
-    room = _TOLERANCE * (spread or np.abs(expected).max())
-    return values.shape == expected.shape and np.allclose(values, expected, rounding, room)
+    is_float32 = (expected.astype(np.float32) == expected).all()  # computed in float32 to the end
+    rounding = _ROUNDING_STEPS * float(np.finfo(np.float32 if is_float32 else np.float64).eps)
+    # With no spread, as when every check row is clipped to one bound, use the magnitude instead.
+    tolerance = _TOLERANCE * (spread or np.abs(expected).max())
+    return values.shape == expected.shape and np.allclose(values, expected, rounding, tolerance)

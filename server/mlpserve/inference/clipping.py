@@ -1,4 +1,4 @@
-"""Finding the answers that were cut off at a bound which training inferred."""
+"""Detects predictions that were clipped to a bound which training inferred."""
 
 import struct
 from collections.abc import Sequence
@@ -14,23 +14,23 @@ if TYPE_CHECKING:
     from mlpserve.bundles.manifest import Bound
 
 
-class Cuts:
-    """A bound that training's own rows reach is an ordinary answer to an ordinary row."""
+class Clipping:
+    """Clipping draws a warning, unless training rows reached that bound and the row is ordinary."""
 
     def __init__(self, bounds: Sequence["Bound"]) -> None:
         self._bounds = bounds
         self._unreached = [struct.pack("d", bound.value) for bound in bounds if not bound.reached]
 
-    def may_hold(self, values: Matrix) -> bool:
-        """A search of the bytes, which is quicker than NumPy for a small batch and cannot miss."""
+    def may_warn(self, values: Matrix) -> bool:
+        """Search the bytes for an unreached bound. On a small batch that is faster than NumPy."""
         return bool(self._unreached) and any(map(values[0].tobytes().__contains__, self._unreached))
 
     def rows(self, values: Matrix, unusual: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Which answers draw a warning, given which rows have an unusual value."""
-        cut = np.zeros(len(unusual), dtype=bool)
+        """Return which predictions draw a warning, given which rows have an unusual value."""
+        clipped = np.zeros(len(unusual), dtype=bool)
         for bound in self._bounds:
-            cut |= (values[0] == bound.value) & (unusual | (not bound.reached))
-        return cut
+            clipped |= (values[0] == bound.value) & (unusual | (not bound.reached))
+        return clipped
 
     def warning(self, answer: float) -> str:
         side = next(bound.side for bound in self._bounds if bound.value == answer)
