@@ -79,22 +79,24 @@ class DataRecipe(ReadOptions):
     weight: str | None = Field(None, description="A column of weights for the loss and the scores.")
     time: str | None = Field(None, description="The column that puts the rows in time order.")
     calendar: dict[str, tuple[CalendarPart, ...]] = Field(
-        {}, description="For a column of times, the calendar parts to use; [] chooses by its span."
+        {},
+        description="The calendar parts to use from a column of times; [] chooses from its span.",
     )
     angles: dict[str, PositiveFloat] = Field(
         {}, description="For a column that wraps around, its period, such as 360."
     )
     units: dict[str, str] = Field(
-        {}, description="For cells such as `12 kg`, the unit that most must have."
+        {}, description="For cells such as `12 kg`, the unit that most of them must have."
     )
     filters: tuple[Filter, ...] = Field((), description="Rows to keep or drop, applied in turn.")
     not_missing: tuple[float, ...] = Field(
         (), description="Values that look like missing markers but are real."
     )
-    allow_leak: bool = Field(False, description="Train even if a few columns give the target.")
+    allow_leak: bool = Field(False, description="Train even if a few columns leak the target.")
 
     split: SplitKind | None = Field(
-        None, description="By default grouped with a group, else ordered with a time, else random."
+        None,
+        description="If unset: grouped if there is a group, ordered if a time, or else random.",
     )
     group: str | None = Field(None, description="Rows that share this column stay together.")
     test_fraction: float = Field(

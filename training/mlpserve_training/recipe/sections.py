@@ -27,10 +27,12 @@ MAX_LAYERS = 32
 
 
 class Distribution(Frozen):
-    """Starting weights drawn from a stated distribution."""
+    """Initial weights drawn from a stated distribution."""
 
     uniform: tuple[float, float] | None = Field(None, description="The lowest and the highest.")
-    normal: tuple[float, float] | None = Field(None, description="The mean and the deviation.")
+    normal: tuple[float, float] | None = Field(
+        None, description="The mean and the standard deviation."
+    )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -63,8 +65,8 @@ class Preprocessing(Frozen):
 class Output(Frozen):
     """The last layer: one linear unit."""
 
-    kernel: Initialiser = Field("glorot_uniform", description="How its weights start.")
-    bias: Initialiser = Field("zeros", description="How its biases start.")
+    kernel: Initialiser = Field("glorot_uniform", description="The initialiser of its weights.")
+    bias: Initialiser = Field("zeros", description="The initialiser of its biases.")
 
 
 class Layer(Output):
@@ -85,7 +87,7 @@ class Network(Frozen):
 
 
 class Fitting(Frozen):
-    """How a network of your own is fitted. Optimisers have Keras's other settings."""
+    """How a network of your own is fitted. Other optimiser settings are Keras's defaults."""
 
     loss: Literal["mse", "mae", "huber"] = Field("mse", description="What is minimised.")
     huber_delta: PositiveFloat = Field(
@@ -95,12 +97,12 @@ class Fitting(Frozen):
         "adam", description="How weights are updated."
     )
     rate: PositiveFloat = Field(0.001, description="The learning rate.")
-    momentum: float = Field(0, ge=0, lt=1, description="For sgd.")
-    weight_decay: float = Field(0.004, ge=0, description="For adamw.")
+    momentum: float = Field(0, ge=0, lt=1, description="The momentum of sgd.")
+    weight_decay: float = Field(0.004, ge=0, description="The weight decay of adamw.")
     batch_size: PositiveInt = Field(32, description="Rows in a step.")
     epochs: int = Field(200, ge=1, le=1_000_000, description="The most passes over the rows.")
     validation_fraction: float = Field(
-        0.2, ge=0, lt=1, description="The share of training rows held back."
+        0.2, ge=0, lt=1, description="The share of training rows held out for validation."
     )
     validation: Literal["random", "last"] = Field(
         "random",
@@ -150,17 +152,18 @@ class Serving(Frozen):
     bounds: Limits = Field(Limits(), description="The range that outputs are clipped to.")
     rules: tuple[Rule, ...] = Field((), description="The first rule that matches a row decides.")
     intervals: bool | None = Field(
-        None, description="Return `lower` and `upper`; by default only the default model does."
+        None, description="Return `lower` and `upper`. If unset, only the default model does."
     )
-    coverage: float = Field(0.9, ge=0.5, le=0.99, description="What the intervals aim to cover.")
+    coverage: float = Field(
+        0.9, ge=0.5, le=0.99, description="The share of actual values that intervals aim to hold."
+    )
 
     @model_validator(mode="after")
     def _rules_within_bounds(self) -> Self:
         low, high = self.bounds.minimum, self.bounds.maximum
         for rule in self.rules:
-            if (low is not None and rule.predict < low) or (
-                high is not None and rule.predict > high
-            ):
+            too_low = low is not None and rule.predict < low
+            if too_low or (high is not None and rule.predict > high):
                 raise ValueError(f"a rule predicts {rule.predict:g}, which is outside the bounds")
         return self
 
@@ -177,8 +180,8 @@ class Recipe(Frozen):
     time_limit: PositiveFloat | None = Field(None, description="The most seconds to spend fitting.")
     refit: bool | None = Field(
         None,
-        description="Once it is scored, fit again on the test rows too. By default the default "
-        "model does, unless the test rows are listed or a separate table.",
+        description="After scoring, fit again with the test rows too. If unset, only the default "
+        "model is refitted, and not when the test rows are listed or in a separate table.",
     )
     data: DataRecipe = DataRecipe()
     preprocessing: Preprocessing = Preprocessing()
