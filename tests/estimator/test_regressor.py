@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mlpserve
 from mlpserve.errors import InputWarning, InvalidInput
-from tests.support.docs import ROOT, example
+from tests.support.docs import ROOT, example, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::mlpserve.errors.InputWarning")
 
@@ -46,6 +46,13 @@ X, Y = SALES.drop(columns="sales"), SALES.sales
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_the_docs_opening_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    SALES.to_csv("sales.csv", index=False)
+    exec(examples("docs/python.md", language="python")[0], names := {})
+    assert names["model"].name == "sales"
 
 
 def test_the_docs_list_each_exception():
