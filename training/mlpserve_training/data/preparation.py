@@ -42,17 +42,18 @@ def prepare(
     test = recipe.test_table if test is None else test
     if source is None:
         raise InvalidInput("there is no table: name one, or set `table` in the recipe's [data]")
+
+    # Read the table, give each column a role, and find the usable rows.
     table = _read(source, recipe, recipe.columns)
     recipe = roles.resolve_names(recipe, table)
-    table = table.in_units(recipe.units).silencing(
-        (*recipe.drop, *recipe.categories, *recipe.texts)
-    )
+    not_numeric = (*recipe.drop, *recipe.categories, *recipe.texts)
+    table = table.in_units(recipe.units).silencing(not_numeric)
     columns, order = times.arrange(table, roles.assign(table, recipe, automatic), recipe, automatic)
-    time_column, notes = order.column if order else None, [*table.notes]
+    time, notes = order.column if order else None, [*table.notes]
     if new := roles.new_columns(table, recipe):
         listed = ", ".join(map(quote, new[:5])) + ", ..." * (len(new) > 5)
         notes.append(f"Left out {counted(len(new), 'column')} that the recipe lacks: {listed}.")
-    rows = table_rows.usable_rows(table, columns, time_column, recipe, notes)
+    rows = table_rows.usable_rows(table, columns, time, recipe, notes)
     if len(rows) < MIN_ROWS:
         found = f"{table.label} has {counted(len(rows), 'usable row')}"
         raise InvalidInput(" ".join([f"{found}; training needs at least {MIN_ROWS}.", *notes]))
@@ -60,23 +61,23 @@ def prepare(
     columns = [c if c.name in needed else _unless_constant(c, rows) for c in columns]
     cautions = _check_values(table, columns, rows, recipe)
 
-    usual: SplitKind = "ordered" if time_column else "grouped" if recipe.group else "random"
+    # Split the rows.
+    usual: SplitKind = "ordered" if time else "grouped" if recipe.group else "random"
     kind = recipe.split or usual
-    if time_column:
-        if undated := np.count_nonzero(np.isnan(time_column.array[rows])):
+    if time:
+        if undated := np.count_nonzero(np.isnan(time.array[rows])):
             notes.append(f"{counted(int(undated), 'row')} with no time count as the earliest.")
-        rows = rows[np.argsort(np.nan_to_num(time_column.array[rows], nan=-np.inf), kind="stable")]
-    groups = table_rows.groups_of(table, columns, time_column, recipe, rows, notes)
+        rows = rows[np.argsort(np.nan_to_num(time.array[rows], nan=-np.inf), kind="stable")]
+    groups = table_rows.groups_of(table, columns, time, recipe, rows, notes)
     seed = seed if recipe.split_seed is None else recipe.split_seed
     separate = test is not None
     train_rows, test_rows = table_rows.train_and_test(
         table, recipe, rows, groups, kind, seed, separate
     )
     if recipe.group:
-        table_rows.check_groups(
-            table, recipe.group, groups[train_rows], time_column, train_rows, test_rows
-        )
+        table_rows.check_groups(table, recipe.group, groups, time, train_rows, test_rows)
 
+    # Validate the doubtful columns, on the training rows alone.
     in_sequence = order is None or order.in_sequence or recipe.group is not None
     builder = _SchemaBuilder(table, recipe, groups, kind, in_sequence, seed)
     columns += [order.column] if order and order.composite else []
@@ -93,20 +94,19 @@ def prepare(
         raise InvalidInput(
             f"{table.label} has no column to learn from ({found or 'only the target'})"
         )
-    used = [
-        column for column in columns if column.is_feature or column.role in ("target", "weight")
-    ]
+
+    # Build the schema, and encode both sides of the split.
+    used = [c for c in columns if c.is_feature or c.role in ("target", "weight")]
     held, test_table, test_groups = used, table, groups[test_rows]
     if separate:
         held, test_table, test_rows = _test_columns(test, recipe, table, used, notes)
         test_groups = len(table) + test_rows
     schema, train = builder.fit(used, held, order, train_rows)
+    tested = _part(schema, held, test_rows, test_groups)
     dataset = Dataset(
         schema=schema,
         train=train,
-        test=replace(
-            _part(schema, held, test_rows, test_groups), places=test_table.places[test_rows]
-        ),
+        test=replace(tested, places=test_table.places[test_rows]),
         split=kind,
         angles={name: period for name, period in recipe.angles.items() if name in schema.names},
         rows_read=len(table),
@@ -115,7 +115,7 @@ def prepare(
         cautions=tuple(cautions),
         recipe=resolved,
         separate_test=separate,
-        time=time_column.name if time_column else None,
+        time=time.name if time else None,
         in_sequence=in_sequence,
         place_name=test_table.place_name,
     )

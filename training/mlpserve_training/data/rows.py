@@ -128,8 +128,8 @@ def train_and_test(
 def check_groups(
     table: Table, name: str, groups: Indices, time: Column | None, train: Indices, test: Indices
 ) -> None:
-    """Raise if the groups rule out the split. `groups` are those of the training rows."""
-    if not np.ptp(groups):
+    """Raise if the groups of the column `name` rule out this split."""
+    if not np.ptp(groups[train]):
         raise InvalidInput(
             f"{table.label}: {quote(name)} has too few groups; training and validation need one "
             "each, besides those to test on"

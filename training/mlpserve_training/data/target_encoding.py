@@ -66,8 +66,8 @@ class AdditiveModel:
         rows = np.flatnonzero(self._fold < folds)
         fitted = terms[rows] @ ridge.solve(terms, residual, used, penalties)
         held = fitted.reshape(len(rows), -1, folds)[np.arange(len(rows)), :, self._fold[rows]]
-        left = residual[rows, None]
-        gains = self._weights[rows, None] * (left**2 - (left - held) ** 2)
+        before = residual[rows, None]
+        gains = self._weights[rows, None] * (before**2 - (before - held) ** 2)
         chosen = gains.mean(axis=0).argmax()
         best, penalty = gains[:, chosen], _PENALTIES[chosen]
         noise = best.std() / len(best) ** 0.5

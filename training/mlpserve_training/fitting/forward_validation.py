@@ -72,6 +72,7 @@ def validate_forward(
     dataset: Dataset, rows: TrainingRows, recipe: Recipe, deadline: float, progress: Progress | None
 ) -> TimeChoices:
     columns = GraphColumns(dataset)
+    # These are the rows at which the time changes. An origin may fall only on one of them.
     starts = np.flatnonzero(np.diff(dataset.train.groups, prepend=-1))
     if rows.count < _MIN_ROWS or len(starts) < _MIN_TIMES:
         return TimeChoices(tuple(columns.replaced))
@@ -93,6 +94,7 @@ def validate_forward(
         return np.array(found)
 
     def best(trials: list[Matrix]) -> int:
+        """Return the best trial that clearly beats the first, which is the default, or else 0."""
         clear = (np.array(trials) < _CLEAR_GAIN * trials[0]).all(axis=1)
         return int(np.where(clear, np.sum(trials, axis=1), np.inf).argmin())
 

@@ -92,9 +92,8 @@ def fit(
         history.append(losses)
         running = rates > 0
         diverged |= running & ~np.isfinite(losses).all(axis=0)
-        group_loss = (
-            losses[1].reshape(-1, settings.group_size).mean(axis=1).repeat(settings.group_size)
-        )
+        group = settings.group_size
+        group_loss = losses[1].reshape(-1, group).mean(axis=1).repeat(group)
         improved = running & (group_loss < best)
         best[improved], best_epoch[improved] = group_loss[improved], epoch
         keeping = improved if settings.keep_best and validates else running
@@ -143,7 +142,7 @@ def _epochs(
     """Yield each epoch's row indices, as `[steps, groups, batch]`."""
     most = max(map(len, groups))
     batch = min(settings.batch_size, most)
-    size = (settings.steps or -(-most // batch)) * batch
+    size = (settings.steps or math.ceil(most / batch)) * batch
     waiting = [rows[:0] for rows in groups]
     while True:
         for index, rows in enumerate(groups):
@@ -168,7 +167,7 @@ class _State:
         settings: FitSettings,
         row_weights: Matrix | None,
     ) -> None:
-        self._stack, self._plan = stack, settings
+        self._stack, self._settings = stack, settings
         self._data = tf.constant(inputs), tf.constant(target), tf.constant(held)
         self._row_weights = None if row_weights is None else tf.Variable(np.float32(row_weights))
         self._weights = [tf.Variable(weight.start) for weight in stack.weights]
@@ -201,7 +200,7 @@ class _State:
             """Return each member's summed loss, its number of rows and its outputs."""
             real, rows = rows >= 0, tf.maximum(rows, 0)
             outputs = self._stack.forward(weights, tf.gather(inputs, rows), seed)
-            losses = tf.where(real, self._plan.loss(outputs, tf.gather(target, rows)), 0.0)
+            losses = tf.where(real, self._settings.loss(outputs, tf.gather(target, rows)), 0.0)
             if self._row_weights is not None:
                 losses *= tf.gather(self._row_weights, rows)
             count = tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32), axis=1), 1.0)
@@ -209,7 +208,7 @@ class _State:
 
         def step(index: Any, total: Any) -> tuple[Any, Any]:
             number = self._step.assign_add(1.0)
-            seed = tf.stack([self._plan.seed % 2**31, tf.cast(number, tf.int32)])
+            seed = tf.stack([self._settings.seed % 2**31, tf.cast(number, tf.int32)])
             weights = [tf.convert_to_tensor(weight) for weight in self._weights]
             with tf.GradientTape() as tape:
                 tape.watch(weights)
@@ -221,7 +220,7 @@ class _State:
         steps, members = rates.shape
         _, total = tf.while_loop(lambda index, _: index < steps, step, (0, tf.zeros(members)))
         trained = tf.reduce_sum(tf.cast(batches >= 0, tf.float32), axis=(0, 2))
-        if decay := self._plan.ema_decay:
+        if decay := self._settings.ema_decay:
             share = (1 - decay) / (1 - decay ** (self._step / steps))
             for average, weight in zip(self._validated, self._weights, strict=True):
                 average.assign_add(share * (weight - average))
@@ -229,7 +228,7 @@ class _State:
         return tf.stack([total / trained, summed / count]), outputs
 
     def _update(self, gradients: Sequence[Any], rates: Any, number: Any) -> None:
-        optimiser = self._plan.optimiser
+        optimiser = self._settings.optimiser
         for weight, variable, slots, gradient in zip(
             self._stack.weights, self._weights, self._slots, gradients, strict=True
         ):
