@@ -143,6 +143,7 @@ def _report(
         kept_epochs=fitted.fit.kept_epochs.tolist(),
         layers=served.layers,
         members=fitted.members,
+        served_members=served.served_members,
         cautions=cautions,
         coverage=evaluation.aim,
         facts=facts | served.facts,

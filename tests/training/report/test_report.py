@@ -122,6 +122,26 @@ def test_a_recipes_rules_bounds_and_limits_are_in_words(render):
     assert "Rules" not in words(render(findings_of()))
 
 
+def test_the_worst_rows_and_period_are_named(render):
+    findings = findings_of(rows=800, split="ordered")
+    test = replace(findings.dataset.test, places=np.arange(602, 802))
+    findings = replace(findings, dataset=replace(findings.dataset, test=test))
+    calm = words(render(findings))
+    assert re.search(r"Bias Period \d of 5 40 ", calm)
+    assert "retrain often" not in calm
+    test.target[-2:] += 100, 90
+    text = words(render(findings))
+    assert f"comes from 1 test row: {findings.dataset.place_name} 800." in text
+    assert re.search(r"Period 5 of 5 40 [\d.]+ -4\.\d+", text)
+    assert "retrain often" in text
+
+
+def test_a_distilled_model_is_not_said_to_combine_its_teachers(render):
+    findings = replace(findings_of(), members=10)
+    assert "combines" not in words(render(findings))
+    assert "combines 5 such networks" in words(render(replace(findings, served_members=5)))
+
+
 def test_one_feature_gets_the_fitted_curve(render):
     assert "Fitted curve" in words(render(findings_of(width=1, reach=1)))
 

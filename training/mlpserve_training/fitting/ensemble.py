@@ -96,13 +96,19 @@ def train_ensemble(
         keras.Model(features, outputs, name="ensemble"),
         [(fitted, own) for (fitted, _), own in zip(folds, blend.held_rows, strict=True)],
         np.split(np.asarray(predicted)[:, 0], np.cumsum([*map(len, blend.held_rows)])[:-1]),
-        replace(result, train_loss=result.train_loss[:, used], held_loss=result.held_loss[:, used]),
+        replace(
+            result,
+            train_loss=result.train_loss[:, used],
+            held_loss=result.held_loss[:, used],
+            kept_epochs=result.kept_epochs[used],
+        ),
         f"MSE of {rows.scale.name}",
         members.describe(int(np.count_nonzero(shares))),
         facts,
         len(used),
         bounds,
         tuple(name for name, share in zip(config.variants, blend.shares, strict=True) if share),
+        served_members=int(np.count_nonzero(shares)),
     )
 
 

@@ -28,6 +28,7 @@ class Fitted:
     # on the predictions, whether declared or inferred
     bounds: Limits = field(default_factory=Limits)
     variants: tuple[str, ...] = ()  # the hyperparameter variants in the default model's blend
+    served_members: int = 1  # the networks that `layers` counts; 1 once they are distilled
 
     @property
     def curves(self) -> dict[str, list[float]]:

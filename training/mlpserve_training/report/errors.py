@@ -35,7 +35,7 @@ class Segment:
     label: str
     rows: int
     rmse: float
-    bias: float  # the mean of actual minus predicted
+    bias: float  # the mean of prediction less actual
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ErrorSummary:
 
 def summarise(dataset: Dataset, answers: Answers, in_order: bool) -> ErrorSummary | None:
     """None with no test rows, or no error."""
-    gaps, places = answers.actual - answers.predicted, answers.rows.places
+    gaps, places = answers.predicted - answers.actual, answers.rows.places
     squares = gaps**2 * (1 if answers.rows.weights is None else answers.rows.weights)
     if answers.part != "test" or places is None or not 0 < squares.sum() < np.inf:
         return None
@@ -63,24 +63,27 @@ def summarise(dataset: Dataset, answers: Answers, in_order: bool) -> ErrorSummar
         for at in np.argsort(-shares, kind="stable")[:_LISTED]
     ]
 
-    def worse(masks: Iterator[tuple[str, Mask]]) -> list[Segment]:
+    high_rmse = _WORSE * squares.mean() ** 0.5
+
+    def worst(masks: Iterator[tuple[str, Mask]]) -> list[Segment]:
         found = [
             Segment(label, int(mask.sum()), squares[mask].mean() ** 0.5, gaps[mask].mean())
             for label, mask in masks
             if mask.sum() >= _SEGMENT_ROWS
         ]
-        found.sort(key=lambda segment: -segment.rmse)
-        return [segment for segment in found if segment.rmse > _WORSE * squares.mean() ** 0.5]
+        return sorted(found, key=lambda segment: -segment.rmse)[:1]
 
     columns = zip(dataset.schema.features, answers.rows.features.T, strict=True)
-    segments = [worst for column in columns for worst in worse(_segments(*column))[:1]]
+    segments = [one for pair in columns for one in worst(_segments(*pair)) if one.rmse > high_rmse]
     segments = sorted(segments, key=lambda segment: -segment.rmse)[:_LISTED]
-    periods = worse(_periods(len(gaps)))[:1] if in_order else []
+    periods = worst(_periods(len(gaps))) if in_order else []
     cause = _cause(rows, len(gaps))
     advice = {
         "Check the worst rows for a mistyped value, a missing marker or a special case. A "
         "recipe's filters leave such rows out.": cause,
-        "The error differs from one period to another, so retrain often.": periods,
+        "The error differs from one period to another, so retrain often.": any(
+            period.rmse > high_rmse for period in periods
+        ),
         "Some segments are much worse than the rest. Look for a column that tells their rows "
         "apart.": segments and not cause,
         "The table is small, so more rows are likely to help.": len(dataset.train) < _FEW_ROWS,

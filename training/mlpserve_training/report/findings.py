@@ -31,6 +31,7 @@ class Findings:
     kept_epochs: Sequence[int] = ()  # For each network, the epoch that it kept, counting from 1.
     layers: Sequence[LayerSummary] = ()  # Every layer after the input, in order.
     members: int = 1  # The number of networks in the ensemble.
+    served_members: int = 1  # The number in the published model, which is 1 if it was distilled.
     cautions: Sequence[str] = ()  # The dataset's own cautions are shown as well.
     coverage: float | None = None  # The intervals' nominal coverage, such as 0.9.
     facts: Mapping[str, str] = field(default_factory=dict)  # For example, {"Seed": "0"}.

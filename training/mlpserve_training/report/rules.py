@@ -51,4 +51,6 @@ def _value(value: Value) -> str:
     """A threshold keeps all of its digits, unlike a score."""
     if isinstance(value, bool):
         return str(value).lower()
-    return f'"{value}"' if isinstance(value, str) else f"{value:.15g}"
+    if isinstance(value, str):
+        return f'"{value}"'
+    return f"{value:,.15g}" if abs(value) >= 10_000 else f"{value:.15g}"  # A year has no comma.
