@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from mlpserve.scoring.scores import LABELS
 from mlpserve_loadtests.results.page import render
 from mlpserve_loadtests.results.records import Result, Series, Step
 from mlpserve_training.report import write_report
@@ -152,9 +153,11 @@ def test_a_forgotten_key_locks_a_report_in_the_history(locked, visit):
     assert page.evaluate("sessionStorage.length") == 0
 
 
-def test_the_api_page_asks_for_a_key_and_runs_its_example(locked, visit):
+def test_the_api_page_asks_for_a_key_and_runs_its_example(locked, visit, screen):
     page = visit(f"{locked.rest}/docs/")
     page.wait_for_text("[role=alert]", "Enter one of the server's keys")
+    scheme = page.evaluate("getComputedStyle(document.documentElement).colorScheme")
+    assert (scheme == "dark") == screen.dark
     page.type("[name=key]", f"wrong{ENTER}")
     page.wait_for_text("[role=alert]", "the API key is not valid")
     page.type("[name=key]", KEY + ENTER)
@@ -168,7 +171,9 @@ def test_the_api_page_asks_for_a_key_and_runs_its_example(locked, visit):
 def test_the_training_report(visit, screen, tmp_path):
     findings = findings_of(reach=1, split="ordered")
     findings.dataset.test.target[-20:] += 1_000_000  # long figures, in every table of errors
-    write_report(tmp_path / "report.html", replace(findings, name=MARKUP))
+    scores = {part: dict.fromkeys(LABELS, 995_782_123.0) for part in ("train", "validation")}
+    findings = replace(findings, name=MARKUP, scores=scores | {"test": findings.scores["test"]})
+    write_report(tmp_path / "report.html", findings)
     page = visit((tmp_path / "report.html").as_uri())
     check_report(page, screen)
     bars = page.evaluate("$$('#baselines .bar div').map((bar) => bar.offsetWidth)")

@@ -98,7 +98,7 @@ function time({ utc }, initial) {
   const control = el("input", { type: "datetime-local", value: initial && `${initial}`.replace(/Z$/, "") });
   if (initial && !control.value) return typedIn("a date or time")({}, initial);
   const read = () => (control.value ? control.value + (utc ? "Z" : "") : null);
-  return { control, hint: utc ? "UTC" : "clock time", read };
+  return { control, hint: utc ? "UTC" : "no time zone", read };
 }
 
 const typedIn = (hint) => (_, initial) => {

@@ -1,5 +1,7 @@
 // The document names each model's fields, so it needs the API key where the server has one.
 const unlock = document.getElementById("unlock");
+const dark = matchMedia("(prefers-color-scheme: dark)").matches;
+document.documentElement.classList.toggle("dark-mode", dark); // Swagger UI's own theme
 
 function refuse(message) {
   unlock.hidden = false;
