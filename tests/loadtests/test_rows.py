@@ -69,6 +69,14 @@ def test_a_bad_table_is_refused_by_line(server, replayed, text, message):
         replayed(target_of(server.rest, "numeric"), text)
 
 
+def test_a_row_of_totals_and_a_last_comma_are_not_replayed(server, foreign, replayed):
+    text = "speed,density,angle\n1,1,1\n2,1,3\n4,1,5\nTotal,3,9\n"
+    cells, notes = replayed(target_of(server.rest, "numeric"), text)
+    assert (len(cells), notes) == (3, ["Did not replay line 5: totals, units or notes."])
+    cells, _ = replayed(target_of(foreign([("x", "FP32", [-1, 2])]).url), "a,b,\n1,2,\n3,4,\n")
+    assert cells.tolist() == [[1, 2], [3, 4]]
+
+
 def test_a_long_table_is_cut_with_a_note(server, replayed, monkeypatch):
     monkeypatch.setattr(replay, "MOST_ROWS", 10)
     cells, notes = replayed(

@@ -1,6 +1,7 @@
 """A table's rows as a caller would send them. They are read as `mlpserve predict` reads them."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -43,9 +44,9 @@ def read(path: Path, target: Target, options: ReadOptions) -> tuple[Cells, list[
 
 def _piece(target: Target, inputs: Inputs, piece: Piece) -> tuple[Cells, tuple[str, ...]]:
     schema, table = target.schema, piece.read().whole()
-    table = table.without(
-        [row for row, why in table.suspects.items() if why is not Suspicion.TOTALS]
-    )
+    worded = sorted(row for row, why in table.suspects.items() if why is not Suspicion.EMPTY)
+    note = f"Did not replay {table.list_rows(worded)}: totals, units or notes." if worded else None
+    table = table.without(table.suspects, note)
     if not target.native and any(slot.width > 1 for slot in target.slots):
         table = _by_position(table, target)
     table = inputs.named(table)
@@ -65,6 +66,10 @@ def _piece(target: Target, inputs: Inputs, piece: Piece) -> tuple[Cells, tuple[s
 
 def _by_position(table: Table, target: Target) -> Table:
     """Another server's matrix has no names for its columns."""
+    if table.has_header and len(table.names) > len(target.schema.names):  # as after a last comma
+        kept = [at for at, heading in enumerate(table.written) if heading.strip()]
+        written = tuple(table.written[at] for at in kept)
+        table = replace(table, frame=table.frame[:, kept], written=written)
     if len(table.names) != len(target.schema.names):
         raise InvalidInput(
             f"{table.label} has {len(table.names)} columns, but the model takes "

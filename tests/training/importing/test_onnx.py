@@ -189,8 +189,18 @@ def test_a_table_gives_names_ranges_profile_and_scores(importer, write, table):
     assert sum(manifest.profile.prediction.counts) == 3
 
 
+def test_a_total_with_no_label_does_not_stretch_the_ranges(importer, write, table):
+    rows = np.array([(n, 10 * n, 21 * n) for n in range(1, 30)])
+    text = "".join(f"{b},{a},{y}\n" for b, a, y in (*rows, rows.sum(axis=0)))
+    record = importer(write(), "--table", table(f"b,a,y\n{text}"), "--target", "y")
+    assert [feature["seen"] for feature in record["features"]] == [[1, 29], [10, 290]]
+
+
 def test_features_in_the_wrong_order_draw_a_caution(importer, write, table):
-    assert importer(write(), "--table", table(), "--target", "y")["notes"] == []
+    given = ("--table", table(), "--target", "y")
+    assert importer(write(), *given, "--features", "b,a")["notes"] == []
+    (note,) = importer(write(), *given)["notes"]
+    assert 'the table\'s columns in their order ("b", "a")' in note
     record = importer(write(), "--table", table(), "--target", "y", "--features", "a,b")
     assert "worse than always answering the mean" in record["notes"][0]
 
@@ -207,7 +217,7 @@ def test_features_in_the_wrong_order_draw_a_caution(importer, write, table):
         ("a,b,y\n1,2,3\n", [], "has 3 .* and --target the target"),
         ("a,b\n1,2\n", ["--features", "a,bb"], 'did you mean "b"'),
         ("a,b\n1,2\n3,red\n5,6\n", [], 'line 3, column "b": "red" is not a number'),
-        ("a,b\n1,\n,2\n", [], "cannot fill gaps"),
+        ("a,b\n1,\n,2\n3,\n", [], 'most often "b", and the model cannot fill gaps'),
         ("a,b\n1,2\n3e38,3e38\n", [], "line 3: the model's answer is not a finite number"),
     ],
 )

@@ -41,7 +41,7 @@ def feature_names(
     subject, remedy = "--features names", ""
     if given is not None:
         names = [*given]
-    elif not (is_one_matrix(inputs) or (len(inputs) == 1 and width > 1)):
+    elif not are_unnamed(inputs):
         names = [name for one in inputs for name in _column_names(one)]
         names = names if table is None else [_as_in(table, name) for name in names]
         subject = "the model's inputs name"
@@ -62,6 +62,11 @@ def feature_names(
         own = [table.require(name) for name in names]
         _check(own, target and table.require(target), width, subject, remedy)
     return names
+
+
+def are_unnamed(inputs: Sequence[Input]) -> bool:
+    """Whether the features are the columns of one matrix, which only their order tells apart."""
+    return is_one_matrix(inputs) or (len(inputs) == 1 and inputs[0].width > 1)
 
 
 def from_model(

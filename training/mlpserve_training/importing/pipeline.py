@@ -22,7 +22,7 @@ from mlpserve_training.importing.graphs.adapter import Adapter
 from mlpserve_training.importing.graphs.inputs import FLOATS, declared, spans
 from mlpserve_training.importing.graphs.session import Session
 from mlpserve_training.importing.scaling import read_scaling
-from mlpserve_training.importing.source import Feed, ForeignModel
+from mlpserve_training.importing.source import Feed, ForeignModel, listed
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,11 @@ def publish(
             notes.append("The features are named by position; --features gives them real names.")
     else:
         found, notes = columns.from_table(table, known, target), [*table.notes]
+        if features is None and columns.are_unnamed(inputs):
+            notes.append(
+                "The model does not name its features, so it is given the table's columns in "
+                f"their order ({listed(names)}); --features gives another order."
+            )
         assert found.rows is not None
         usable = _usable_rows(table, found.schema, found.rows, notes)
         rows = found.rows[usable]
@@ -107,8 +112,10 @@ def _usable_rows(table: Table, schema: Schema, rows: Matrix, notes: list[str]) -
     required = [not feature.takes_null for feature in schema.features]
     usable = np.flatnonzero(~np.isnan(rows[:, required]).any(axis=1))
     if not len(usable):
+        emptiest = schema.names[int((np.isnan(rows).sum(axis=0) * required).argmax())]
         raise InvalidInput(
-            f"every row of {table.label} lacks a feature, and the model cannot fill gaps"
+            f"every row of {table.label} lacks a feature, most often {quote(emptiest)}, and the "
+            "model cannot fill gaps"
         )
     if incomplete := len(table) - len(usable):
         notes.append(

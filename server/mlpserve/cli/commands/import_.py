@@ -59,7 +59,8 @@ def command(
     check_name(name)
     require_table(reading, table)
     names = None if features is None else _split(features)
-    rows = None if table is None else read_table(table, ReadOptions(**reading))
+    expected = [*filter(None, [*(names or ()), target])]
+    rows = None if table is None else read_table(table, ReadOptions(**reading), expected, target)
     imported = publish(
         _read(file, output),
         store,
