@@ -8,6 +8,7 @@ import pytest
 from babel.dates import format_date
 
 from mlpserve.errors import InvalidInput
+from mlpserve.features.spelling import numbers
 from mlpserve.tables import ReadOptions, read_table
 
 NAN = np.nan
@@ -33,6 +34,9 @@ def column(tmp_path):
         (["1'234.5", "1 000"], [1234.5, 1000]),
         (["\u22121.5", "(2.5)", "3.5-", "\uff14"], [-1.5, -2.5, -3.5, 4]),
         (["$1,200.50", "-$3", "$-4", "($5)"], [1200.5, -3, -4, -5]),
+        (["CHF 20'725.-", "CHF 5.50", "CHF 7.\u2013"], [20725, 5.5, 7]),
+        (["1.200,- €", "5,-- €"], [1200, 5]),
+        ([" $-   ", "$ 1.50", "$ (2.00)"], [0, 1.5, -2]),
         (["12 kg", "3.5kg", "4"], [12, 3.5, 4]),
         (["1248 CC", "998 cc", "1,500.5CC"], [1248, 998, 1500.5]),
         (["1 year", "12 years"], [1, 12]),
@@ -73,6 +77,37 @@ def test_an_ambiguous_mark_is_settled_by_evidence_or_an_option(column):
         column(["45,000"], separator=",").numbers("x")
 
 
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_points_that_seem_to_group_thousands_are_not_taken_for_decimals(column, separator):
+    grouped = [f"{n}.{n * 37 % 900 + 100} €" for n in range(1, 30)]
+    assert column([*grouped, "999 €"], separator, other="0.5").numbers("x")[0] == 1.137
+    cells = [*grouped, "676 €", "18 €", "950 €"]
+    with pytest.raises(InvalidInput, match="--decimal"):
+        column(cells, separator, other="0.5").numbers("x")
+    assert column(cells, separator, decimal=",").numbers("x")[0] == 1137
+
+
+@pytest.mark.parametrize(("cell", "value"), [("20'725.-", 20725), ("$ -", 0), ("725-", -725)])
+def test_a_caller_may_send_a_dash_as_a_file_holds_it(column, cell, value):
+    assert column([cell]).numbers("x")[0] == numbers.parse(cell, ".")[0] == value
+
+
+def test_a_fraction_among_percentages_is_damaged(column):
+    assert column(["40.4%", "0.35", "0", "12", "0.5%"]).read_numbers("x").damaged.tolist() == [1]
+
+
+def test_dates_that_a_spreadsheet_has_half_swapped_are_refused(column):
+    days = [date(2022, 1, 1) + timedelta(n) for n in range(90)]
+    with pytest.raises(InvalidInput, match=r"line 2, .* day and month swapped"):
+        column([f"{d:%d/%m/%Y}" if d.day > 12 else f"{d:%Y-%d-%m}" for d in days]).read_times("x")
+    changed = column([f"{d:%d/%m/%Y}" if d.month > 1 else f"{d}" for d in days]).read_times("x")
+    assert changed.array.tolist() == [seconds(d.year, d.month, d.day) for d in days]
+
+
+def test_a_month_as_statistics_offices_write_it(column):
+    assert column(["2024M02"]).read_times("x").array.tolist() == [seconds(2024, 2, 1)]
+
+
 def test_only_columns_of_numbers_say_which_mark_is_decimal(column):
     with pytest.raises(InvalidInput, match="--decimal"):
         column(["126.185", "6.204"], other=["1.6", "2.0 TDI"]).numbers("x")
@@ -96,6 +131,7 @@ def seconds(*parts):
      "20240131", "45322", "1706659200", "20240131T000000", "2024年1月31日", " 2024-01-31 ",
      "31 janv. 2024", "mercredi 31 janvier 2024", "31. Januar 2024", "Mi., 31. Jän. 2024",
      "31 de enero de 2024", "31-gen-2024", "31 stycznia 2024 r.", "2024. január 31.",
+     "01/31/2024 12:00 AM EST", "Wed Jan 31 2024 00:00:00 GMT+0000 (Coordinated Universal Time)",
      "31 января 2024", "31. tammikuuta 2024"],
 )  # fmt: skip
 def test_date_spellings(column, cell):

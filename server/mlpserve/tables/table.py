@@ -46,7 +46,7 @@ class Values:
     # The decimal mark or the `DateSpelling`, unless every cell is a plain number or ISO 8601.
     spelling: str | None = None
     other_units: tuple[str, ...] = ()  # whose cells were taken as missing
-    markers: tuple[float, ...] = ()  # the declared ones that it holds
+    markers: tuple[float, ...] = ()  # the declared ones that it holds; dates as days since 1970
 
     @property
     def utc(self) -> Matrix:
@@ -216,9 +216,11 @@ class Table:
             seconds, offsets, spelling = self._spelt_times(name, column)
         array = seconds.cast(pl.Float64).to_numpy()
         shifts = None if offsets is None else offsets.cast(pl.Float64).to_numpy()
-        return Values(
-            array, self._damaged(column, np.isnan(array)), "a date", None, shifts, spelling
-        )
+        damaged = self._damaged(column, np.isnan(array))
+        markers = tuple(day for day in self._marker_days if dates.on_days(array, [day]).any())
+        if markers:
+            array = np.where(dates.on_days(array, markers), np.nan, array)
+        return Values(array, damaged, "a date", None, shifts, spelling, markers=markers)
 
     def read_each(self, name: str, encode: Callable[[str], float], wanted: str) -> Values:
         """Read each distinct cell with `encode`, which raises ValueError for a damaged one."""
@@ -335,6 +337,7 @@ class Table:
         readings = times.split(column.set(numeric.is_not_null(), None))
         order = ambiguity.date_order(self, name, readings)
         seconds = readings[order].fill_null(pl.Series(counts, nan_to_null=True))
+        ambiguity.refuse_swapped_dates(self, name, seconds)
         if times.all_iso(column):
             spelling = None
         elif all(readings[other].equals(readings[order]) for other in dates.ORDERS):
@@ -358,6 +361,12 @@ class Table:
     @cached_property
     def marker_words(self) -> list[str]:
         return [marker.strip().lower() for marker in self.options.missing]
+
+    @cached_property
+    def _marker_days(self) -> list[float]:
+        """The declared markers that are dates in one order only, as days since 1970."""
+        readings = ({*dates.read(word)[:3]} - {None} for word in self.marker_words)
+        return [(found.pop() or 0) // dates.DAY for found in readings if len(found) == 1]
 
     @cached_property
     def _marker_numbers(self) -> list[float]:

@@ -288,3 +288,25 @@ def test_the_resolved_recipe_gives_the_same_dataset_under_any_seed():
         assert (again.schema, again.recipe) == (first.schema, first.recipe)
         np.testing.assert_array_equal(again.train.features, first.train.features)
         assert (first.recipe.numbers, first.recipe.categories) == (("a",), ("kind",))
+
+
+@pytest.mark.parametrize("marker", ["9999-12-31", "1900-01-01", "0001-01-01"])
+@pytest.mark.parametrize("spelling", ["{0.year:04}-{0:%m-%d}", "{0:%m/%d}/{0.year:04} 00:00"])
+def test_a_placeholder_date_stops_the_run_and_can_be_null_for_every_caller(marker, spelling):
+    placeholder = date.fromisoformat(marker)
+    cells = [spelling.format(day if row % 20 else placeholder) for row, day in enumerate(DAYS)]
+    with pytest.raises(InvalidInput, match=f"fills 10 of the cells.* --missing {marker}, or"):
+        prepared({"day": cells})
+    assert prepared({"day": cells}, not_missing=[int(marker.replace("-", ""))]).split == "ordered"
+    schema = prepared({"day": cells}, missing=[marker], calendar={"day": ["weekday"]}).schema
+    validator = Validator(schema)
+    for sent in (cells[:2], np.array([placeholder, DAYS[1]], "datetime64[s]")):
+        encoded = validator.columns({"a": [0, 0], "b": [0, 0], "day": sent}).matrix
+        assert np.isnan(encoded[:, 2]).tolist() == [True, False]
+
+
+def test_two_digit_years_are_not_put_in_the_wrong_century():
+    born = [date(1945, 1, 13) + timedelta(int(row) * 90) for row in COUNT]
+    with pytest.raises(InvalidInput, match=r"would be read as 2068-.* four digits"):
+        prepared({"birth date": [f"{day:%m/%d/%y}" for day in born]})
+    assert prepared({"birth date": [f"{day:%m/%d/%Y}" for day in born]}).split == "random"

@@ -12,6 +12,7 @@ from mlpserve.features import calendar
 from mlpserve.features.encoded import Matrix
 from mlpserve.features.kinds import Category, Clock, Duration, Feature, Number, Text, Time
 from mlpserve.features.kinds.text import terms as terms_of
+from mlpserve.features.spelling import dates
 from mlpserve.features.spelling.dates import DAY
 from mlpserve_training.data import ridge
 from mlpserve_training.data.column import Column
@@ -102,7 +103,8 @@ def feature_of(
                 weights = (effects[1] * effects[0].terms.max()).round(_DIGITS).tolist()
             common |= {"written": spelling, "latest": span[1] if "trend" in column.parts else None}
             utc = values.offsets is not None
-            return Time(**common, parts=column.parts, utc=utc, day_effects=weights)
+            markers = tuple(map(dates.iso_day, values.markers))
+            return Time(**common, parts=column.parts, utc=utc, day_effects=weights, markers=markers)
         case "clock":
             return Clock(**common)
         case "duration":

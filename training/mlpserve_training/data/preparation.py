@@ -17,6 +17,7 @@ from mlpserve_training.data.dataset import Dataset, Part
 from mlpserve_training.data.guessing import roles, times, trials
 from mlpserve_training.data.guessing.leaks import check_leaks
 from mlpserve_training.data.guessing.markers import refuse_markers
+from mlpserve_training.data.guessing.odd_dates import refuse_odd_dates
 from mlpserve_training.data.guessing.times import Order
 from mlpserve_training.data.split import Indices, cross_folds
 from mlpserve_training.data.target_encoding import FOLDS, AdditiveModel
@@ -59,6 +60,9 @@ def prepare(
         raise InvalidInput(" ".join([f"{found}; training needs at least {MIN_ROWS}.", *notes]))
     needed = {*order.composite.columns.values()} if order and order.composite else ()
     columns = [c if c.name in needed else _unless_constant(c, rows) for c in columns]
+    for column in (*columns, order.column) if order else columns:
+        if column.role == "time" and column.values and column.name in table.names:
+            refuse_odd_dates(table, column.name, column.values.array, recipe.not_missing)
     cautions = _check_values(table, columns, rows, recipe)
 
     # Split the rows.

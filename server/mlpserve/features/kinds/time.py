@@ -35,16 +35,30 @@ class Time(BaseFeature):
     # For the part "holiday": the effect on the target of each of `calendar.day_keys`.
     day_effects: tuple[float, ...] = ()
     latest: float | None = None  # training's last time, near which examples are made
+    markers: tuple[str, ...] = ()  # ISO dates that stood for missing, such as 9999-12-31
+
+    @property
+    def all_markers(self) -> tuple[str, ...]:
+        return self.markers
+
+    @cached_property
+    def _marker_days(self) -> list[float]:
+        return [(datetime.fromisoformat(marker) - _EPOCH).days for marker in self.markers]
 
     def encode(self, value: object) -> float:
         seconds, offset = self._clock_and_offset(value)
+        if self.markers and seconds // dates.DAY in self._marker_days:
+            return math.nan
         return seconds - offset if self.utc and offset else seconds
 
     def encode_array(self, values: NDArray[Any]) -> NDArray[Any] | None:
         if values.dtype.kind != "M":
             return None
         moments = values.astype("datetime64[us]", copy=False)
-        return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
+        seconds = np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
+        if self.markers:
+            seconds[dates.on_days(seconds, self._marker_days)] = np.nan
+        return seconds
 
     def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
         read = table.read_times(name)

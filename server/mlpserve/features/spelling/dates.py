@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import date
 from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlpserve.features.encoded import Matrix
 
@@ -30,6 +32,8 @@ _CLOCK = (
     r"(?P<hour>[0-9]{1,2})(?:[:.h](?P<minute>[0-9]{2})(?:[:.](?P<second>[0-9]{2}(?:[.,][0-9]+)?))?)?"
     r" ?(?P<half>[ap])?(?:\.?m\.?|uhr)? ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<sign>[-+])(?P<hours>[0-9]{2}):?(?P<minutes>[0-9]{2})?)?"
+    # A zone's name, such as CST, may mean several offsets, so the time counts as it is written.
+    r"(?:[ecmp][sd]t|[cew]es?t|ae[sd]t|[bijk]st| \([a-z ]+\))?"
 )
 _TIME_OF_DAY = re.compile(_CLOCK)
 _MOMENT = re.compile(
@@ -42,7 +46,7 @@ _REWRITES = {
     r" (?:de|del|of|at|a|a las|as|um|om|alle|kl\.?|klo) | d['\u2019]": " ",
     r"(?<=[0-9]{4}) ?[гrр]\.?(?=,| |$)": "",  # noqa: RUF001
     r"^([0-9]{4})年 ?([0-9]{1,2})月 ?([0-9]{1,2})日": r"\1-\2-\3",
-    r"^([12][0-9]{3})[-/](0[1-9]|1[0-2])$": r"\1-\2-01",
+    r"^([12][0-9]{3})[-/m](0[1-9]|1[0-2])$": r"\1-\2-01",
     rf"^([01]?[0-9]|{_WORD})\.?[-/ ]([12][0-9]{{3}})$": r"\2-\1-01",
     r"^(q[1-4])[-/ ]?([12][0-9]{3})$": r"\2\1",
     **{rf"^([12][0-9]{{3}})[-/ ]?q{n + 1}$": rf"\1-{3 * n + 1:02}-01" for n in range(4)},
@@ -131,6 +135,15 @@ def from_numbers(values: Matrix, hourly: bool = False) -> Matrix:
     return seconds
 
 
+def on_days(seconds: Matrix, days: Sequence[float]) -> NDArray[np.bool_]:
+    """Which times fall on one of these days since 1970."""
+    return np.isin(np.floor(seconds / DAY), days)
+
+
+def iso_day(day: float) -> str:
+    return str(np.datetime64(int(day), "D"))
+
+
 @cache
 def foreign_names() -> tuple[dict[str, int], set[str]]:
     """The months' numbers by name, and the weekdays' names. Reads the disk on first use."""
@@ -178,7 +191,7 @@ def _days(year: str, month: str, day: str) -> int | None:
     """Days since 1970, or None for a date that does not exist."""
     try:
         years, days = int(year), int(day)
-        years += 0 if years >= 100 else 2000 if years < 69 else 1900
+        years += 0 if len(year) > 2 else 2000 if years < 69 else 1900
         number = int(month) if month.isdigit() else _ENGLISH_MONTHS.get(month)
         return date(years, number or foreign_names()[0][month], days).toordinal() - _EPOCH
     except (KeyError, ValueError):

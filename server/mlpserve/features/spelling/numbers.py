@@ -23,6 +23,8 @@ AFFIXED = (
     rf"(?: ?({_UNIT}))?(\)?)$"
 )
 DASHES = "[\u2212\u2013]"
+# Dashes that stand for zeros, and are no minus sign: 120.- on a bill, and an account's "$ -".
+ZERO_DASHES = (r"^(.*[0-9][.,])--?([^0-9]*)$", rf"^({CURRENCY}) *-()$", rf"^()- *({CURRENCY})$")
 NEGATIVE = r"^\((.*)\)$|^(.*)-$"
 
 _MULTIPLIER = re.compile(
@@ -46,13 +48,18 @@ def digits_pattern(mark: str) -> str:
 
 
 _AFFIXED, _DASHES, _NEGATIVE = map(re.compile, (AFFIXED, DASHES, NEGATIVE))
+_ZERO_DASHES = re.compile("|".join(ZERO_DASHES))
 _BY_MARK = {m: (re.compile(digits_pattern(m)), re.compile(group_marks(m))) for m in ".,"}
 
 
 def parse(text: str, mark: str) -> tuple[float, str | None] | None:
     """The number and its unit, or None if the text is no number."""
     cell = _DASHES.sub("-", unicodedata.normalize("NFKC", text).strip())
-    if len(cell) > _LONGEST or not (found := _AFFIXED.match(cell)):
+    if len(cell) > _LONGEST:
+        return None
+    if "-" in cell and (dashed := _ZERO_DASHES.match(cell)):
+        cell = "0".join(part for part in dashed.groups() if part is not None)
+    if not (found := _AFFIXED.match(cell)):
         return None
     early, currency, body, late, unit, last = found.groups()
     digits = _NEGATIVE.sub(r"-\1\2", early + body + late + last)

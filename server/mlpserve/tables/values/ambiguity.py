@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _SAMPLE_ROWS = 200
 # With this many cells like "25,461" and none that says otherwise, the commas group thousands.
 _ENOUGH_THOUSANDS = 20
+_ENOUGH_WHOLE = 3  # distinct ones, since one or two may be markers such as 999
+_ENOUGH_DAYS = 10
 _LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
 
 
@@ -50,9 +52,10 @@ def _mark_from_other_columns(table: "Table", name: str, open_rows: pl.Series) ->
     favours_points = table.separator not in (";", "\t", "|")
     # In a comma-separated file, another column's "1,3" is as likely a list as a number.
     trusts_commas = table.separator != "," and (commas or not favours_points)
-    if elsewhere == ["."] or (elsewhere == [","] and trusts_commas):
+    trusts_points = bool(commas) or not _points_may_group(table.text(name), len(open_rows))
+    if (elsewhere == ["."] and trusts_points) or (elsewhere == [","] and trusts_commas):
         return elsewhere[0]
-    if favours_points and elsewhere != [","] and not commas:
+    if favours_points and trusts_points and elsewhere != [","] and not commas:
         return "."
     if table.separator == "," and not elsewhere and commas >= _ENOUGH_THOUSANDS:
         return "."
@@ -60,6 +63,14 @@ def _mark_from_other_columns(table: "Table", name: str, open_rows: pl.Series) ->
         f"{table.show(name, open_rows[0])} could have a decimal mark or a thousands separator; "
         "say which mark is the decimal one with --decimal . or --decimal ,"
     )
+
+
+def _points_may_group(column: pl.Series, open_cells: int) -> bool:
+    """Decimals do not give many cells like 20.725, several like 676, and none like 20.7."""
+    if open_cells < _ENOUGH_THOUSANDS:
+        return False
+    digits = numbers.bare(column.filter(~column.str.contains(numbers.MARKS)).unique())["digits"]
+    return digits.str.contains("^[1-9][0-9]{0,2}$").sum() >= _ENOUGH_WHOLE
 
 
 def date_order(table: "Table", name: str, readings: pl.DataFrame) -> str:
@@ -75,6 +86,26 @@ def date_order(table: "Table", name: str, readings: pl.DataFrame) -> str:
                 f"--date-order {other}, and no cell shows which"
             )
     return order
+
+
+def refuse_swapped_dates(table: "Table", name: str, seconds: pl.Series) -> None:
+    """A spreadsheet set to the other order converts the days up to 12, wrongly, and no others."""
+    converted = table.text(name).str.contains(r"^\s*[0-9]{4}-").fill_null(value=False)
+    if not converted.any():
+        return
+    moments = pl.from_epoch(seconds.cast(pl.Int64, strict=False)).dt.date()
+    early, late = (moments.filter(rows).drop_nulls().unique() for rows in (converted, ~converted))
+    if (
+        min(len(early), len(late)) >= _ENOUGH_DAYS
+        and early.dt.month().n_unique() > 1
+        and (early.dt.day() <= 12).all()
+        and (late.dt.day() > 12).all()
+    ):
+        raise InvalidInput(
+            f"{table.show(name, converted.arg_true()[0])} probably has its day and month swapped: "
+            "only days up to 12 are written in this way, as when a spreadsheet opens dates of the "
+            "other order; export the column again from its source"
+        )
 
 
 def refuse_fractions(table: "Table", name: str, values: ArrayLike) -> None:

@@ -33,7 +33,10 @@ def is_missing(text: pl.Series, markers: Iterable[str] = MISSING) -> pl.Series:
 def bare(text: pl.Series) -> pl.DataFrame:
     """Each cell's `digits`, with a leading sign, and its `unit`. Null where it has no such form."""
     cell = pl.first().str.normalize("NFKC").str.strip_chars()
-    parts = cell.str.replace_all(spelling.DASHES, "-").str.extract_groups(spelling.AFFIXED)
+    cell = cell.str.replace_all(spelling.DASHES, "-")
+    for pattern in spelling.ZERO_DASHES:
+        cell = cell.str.replace(pattern, "${1}0${2}")
+    parts = cell.str.extract_groups(spelling.AFFIXED)
     early, currency, body, late, unit, last = (pl.col(str(group)) for group in range(1, 7))
     digits = pl.concat_str(early, body, late, last).str.replace(spelling.NEGATIVE, "-${1}${2}")
     found = text.to_frame().select(parts.struct.unnest())
@@ -113,6 +116,8 @@ def parse(
     if unit and spelling.may_multiply(unit) and own.any():
         values = values.set(values != 0, None)
     else:
+        if unit == "%" and own.any():  # beside 40%, a bare 0.35 may be 35% or 0.35%
+            values = values.set((values != 0) & (values.abs() < 1), None)
         own |= keys.is_null()
     valid = digits.str.contains(digits_pattern(mark)).fill_null(value=False) & (own | other)
     alone = rest.str.strip_chars().eq_missing(unit)  # as a format leaves an empty value
