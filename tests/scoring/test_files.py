@@ -441,3 +441,18 @@ def test_a_file_has_one_unit_over_all_its_pieces(saved, predict):
     errors = pl.read_csv(output, infer_schema=False)["error"]
     assert errors[:3000].null_count() == 3000
     assert {*errors[3000:]} == {'column "speed": "20 mph" is not a number in m/s'}
+
+
+def test_a_model_trained_on_decimal_commas_does_not_assume_points(tmp_path):
+    features = (Number(name="units", decimal=","), Number(name="price", decimal=","))
+    bundle = bundles.publish(tmp_path / "models", "m", Schema(features=features))
+
+    def predicted(row):
+        (tmp_path / "in.csv").write_text(f"units,price\n{row}\n")
+        predict_files(bundle, tmp_path / "in.csv", tmp_path / "out.csv", ReadOptions())
+        return pl.read_csv(tmp_path / "out.csv")["prediction"][0]
+
+    with pytest.raises(InvalidInput, match=r'"2.250" could have a decimal mark'):
+        predicted("2.250,3")
+    assert predicted('2.250,"0,5"') == 2251
+    assert predicted("2.250,0.5") == 3.25

@@ -172,14 +172,19 @@ class Table:
         self.refuse_damage({name: values})
         return values.array
 
-    def read_numbers(self, name: str, other_units: tuple[str, ...] = ()) -> Values:
-        """Cells in `other_units` are missing. One in any further unit is damaged."""
+    def read_numbers(
+        self, name: str, other_units: tuple[str, ...] = (), trained_mark: str | None = None
+    ) -> Values:
+        """Cells in `other_units` are missing. One in any further unit is damaged.
+
+        `trained_mark` is the decimal mark with which training read this column.
+        """
         column, unit, spelling = self.frame[name], None, None
         trained = self._trained.get(name)
         if column.dtype.is_numeric() or column.dtype == pl.Null:
             parsed = column.cast(pl.Float64)
         else:
-            column, mark = self.text(name), ambiguity.decimal_mark(self, name)
+            column, mark = self.text(name), ambiguity.decimal_mark(self, name, trained_mark)
             known = self.units.get(name) or self.spellings.get((name, "unit"))
             parsed, unit, plain = numbers.parse(column, mark, known, other_units, trained is None)
             spelling = None if plain and not self.typed else mark

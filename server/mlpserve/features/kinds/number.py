@@ -69,7 +69,7 @@ class Number(BaseFeature):
         return values
 
     def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
-        read = table.read_numbers(name, self.other_units)
+        read = table.read_numbers(name, self.other_units, self.decimal)
         if self.flag and len(read.damaged):
             truths = np.array([*map(words.truth, table.frame[name].gather(read.damaged))], float)
             array = read.array.copy()

@@ -24,7 +24,7 @@ class Ambiguous(InvalidInput):
     """A column's cells can be read in two ways. Other rows of the same file may yet settle it."""
 
 
-def decimal_mark(table: "Table", name: str) -> str:
+def decimal_mark(table: "Table", name: str, trained: str | None) -> str:
     """By the column's own cells or, where those could be either, by the other columns."""
     if known := table.spellings.get((name, "mark")) or table.options.decimal:
         return known
@@ -42,13 +42,20 @@ def decimal_mark(table: "Table", name: str) -> str:
     open_rows = marked.filter(numbers.undecided(column.gather(marked))) if len(marked) else marked
     if not len(open_rows):
         return "."
-    table.spellings[name, "assumed mark"] = mark = _mark_from_other_columns(table, name, open_rows)
+    mark = _mark_from_other_columns(table, name, open_rows, trained)
+    table.spellings[name, "assumed mark"] = mark
     return mark
 
 
-def _mark_from_other_columns(table: "Table", name: str, open_rows: pl.Series) -> str:
+def _mark_from_other_columns(
+    table: "Table", name: str, open_rows: pl.Series, trained: str | None
+) -> str:
     commas = int(table.text(name).gather(open_rows).str.contains(",", literal=True).sum())
     elsewhere = [mark for mark, votes in table.decimal_votes.items() if votes]
+    if elsewhere == [trained]:
+        return elsewhere[0]
+    if trained == "," and elsewhere != ["."]:  # a request with the same text would be read so
+        raise _either_mark(table, name, open_rows[0])
     favours_points = table.separator not in (";", "\t", "|")
     # In a comma-separated file, another column's "1,3" is as likely a list as a number.
     trusts_commas = table.separator != "," and (commas or not favours_points)
@@ -59,8 +66,12 @@ def _mark_from_other_columns(table: "Table", name: str, open_rows: pl.Series) ->
         return "."
     if table.separator == "," and not elsewhere and commas >= _ENOUGH_THOUSANDS:
         return "."
-    raise Ambiguous(
-        f"{table.show(name, open_rows[0])} could have a decimal mark or a thousands separator; "
+    raise _either_mark(table, name, open_rows[0])
+
+
+def _either_mark(table: "Table", name: str, row: int) -> Ambiguous:
+    return Ambiguous(
+        f"{table.show(name, row)} could have a decimal mark or a thousands separator; "
         "say which mark is the decimal one with --decimal . or --decimal ,"
     )
 
