@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -17,7 +18,7 @@ from mlpserve.inference.predictor import Predictor
 from mlpserve_training.backend import keras, tf
 from mlpserve_training.data.split import cross_folds
 from mlpserve_training.demo import write_wind_table
-from mlpserve_training.fitting import ensemble
+from mlpserve_training.fitting import ensemble, single_network
 from mlpserve_training.fitting.intervals import Calibration
 from mlpserve_training.job import TrainingJob
 from mlpserve_training.networks.embedding import Embedding, category_bases, number_basis
@@ -229,6 +230,19 @@ def test_a_null_that_training_never_saw_gets_an_interval_that_covers(recipe):
     inside = (found["lower"] <= dataset.test.target) & (dataset.test.target <= found["upper"])
     assert inside[500:].mean() == pytest.approx(0.9, abs=0.04)
     assert np.mean((found["upper"] - found["lower"])[:500]) < 0.6
+
+
+def test_a_recipes_intervals_are_calibrated_on_the_network_that_is_published(monkeypatch):
+    """A null category that training never saw gets the average level's answer in both."""
+    x = np.random.default_rng(0).choice(3, (400, 1), p=[0.8, 0.1, 0.1]).astype(float)
+    feature = Category(name="a", levels=("p", "q", "r"), nullable=True)
+    stated = {"network": {"layers": [{"units": 16}]}, "fitting": {"epochs": 5, "rate": 0.01}}
+    recipe = Recipe(**stated, preprocessing={"target_scaling": "none"}, serving={"intervals": True})
+    monkeypatch.setattr(single_network, "calibrated", spy := Mock(wraps=single_network.calibrated))
+    model = fit_model(TrainingJob("gaps", recipe, dataset_of(x, 10 * x[:, 0], [feature]))).model
+    null, held = np.full((1, 1), np.nan), spy.call_args.args[3]
+    published = float(model(null)["prediction"][0, 0])
+    assert held.rerun(slice(1), null)[0, 0] == pytest.approx(published, abs=1e-4)
 
 
 def test_a_few_useful_features_are_found_among_500():

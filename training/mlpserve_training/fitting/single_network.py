@@ -74,7 +74,8 @@ def train_network(
     stack, result = fitter.fit([network], [recipe.fitting.rate], deadline, progress)
     require_finite(result, "try a lower fitting.rate, or scale the features and the target")
     weights = stack.member(result.weights, 0)
-    weights[0] = fitter.encoder.average_unseen(*weights[0])
+    # These are views of `result.weights`, so the intervals are calibrated on the same network.
+    weights[0][0][:], weights[0][1][:] = fitter.encoder.average_unseen(*weights[0])
 
     features = keras.Input((fitter.features.shape[1],), dtype="float64", name="features")
     values = fitter.encoder.expand(fitter.encoder.scale(features))
