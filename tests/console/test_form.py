@@ -3,7 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
+from mlpserve.features.kinds import Time
+from mlpserve.features.schema import Schema
 from tests.console.conftest import AWKWARD, LEVELS, NAMES
+from tests.support import bundles
+from tests.support.servers import eventually
 
 PHONE = {"viewport": {"width": 340, "height": 700}, "is_mobile": True, "has_touch": True}
 # The lowest contrast of any text on the page, by WCAG's formula.
@@ -178,3 +182,14 @@ def test_text_clock_times_durations_and_many_levels_are_typed_in(console):
         expect(page.locator("#what-if .view")).to_contain_text(shown)
     box(page, "leaves").fill("25:00")
     expect(page.locator(".field .fault")).to_contain_text("is not a time of day")
+
+
+def test_a_time_without_hours_is_asked_for_as_a_date(folder, server, console):
+    bundles.publish(folder, "daily", Schema(features=(Time(name="day", parts=("weekday",)),)))
+    eventually(lambda: server.get("/v1/models/daily").status == 200)
+    page = console("daily", timezone_id="Pacific/Auckland")
+    expect(page.locator("#feature-0")).to_have_attribute("type", "date")
+    page.locator("#feature-0").fill("2026-03-04")
+    expect(page.locator(".across")).to_have_text("day, from 2026-03-04")
+    (sent,) = server.predict("daily", [["2026-03-04"]]).json()["predictions"]
+    expect(page.locator("#prediction")).to_have_text(f"{sent:g}")

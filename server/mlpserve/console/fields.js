@@ -94,11 +94,12 @@ function openCategory(name, levels, initial) {
   return { ...typed, beside: el("datalist", { id }, options) };
 }
 
-function time({ utc }, initial) {
-  const control = el("input", { type: "datetime-local", value: initial && `${initial}`.replace(/Z$/, "") });
+function time({ utc, parts }, initial) {
+  const type = utc || parts.includes("hour") ? "datetime-local" : "date";
+  const control = el("input", { type, value: initial && `${initial}`.replace(/Z$/, "") });
   if (initial && !control.value) return typedIn("a date or time")({}, initial);
   const read = () => (control.value ? control.value + (utc ? "Z" : "") : null);
-  return { control, hint: utc ? "UTC" : "no time zone", read };
+  return { control, hint: utc ? "UTC" : type === "date" ? "a date" : "no time zone", read };
 }
 
 const typedIn = (hint) => (_, initial) => {

@@ -94,7 +94,7 @@ function time({ name, parts, utc }, value) {
   const yearly = parts.includes("month") || parts.includes("day_of_year");
   const span = hourly ? (parts.includes("weekday") ? 168 : 24) : yearly ? 365 : 7;
   // Read and written as UTC, so that the browser's own zone shifts nothing.
-  const given = /^\d{4}-\d\d-\d\d/.test(value) ? Date.parse(value.replace(/Z?$/, "Z")) : NaN;
+  const given = /^\d{4}-\d\d-\d\d/.test(value) ? Date.parse(value.replace(/(T.*?)Z?$/, "$1Z")) : NaN;
   const start = Number.isNaN(given) ? Math.floor(Date.now() / HOUR_MS) * HOUR_MS : given;
   const moment = (at) => new Date(start + at * HOUR_MS * (hourly ? 1 : 24)).toISOString();
   const x = steps(span + 1, (at) => at);

@@ -149,7 +149,9 @@ class Time(BaseFeature):
         if self.latest is not None:
             start = _EPOCH + timedelta(days=self.latest // dates.DAY - 182)
         moment = start + timedelta(hours=int(share * 365 * 24))
-        return moment.isoformat() + "Z" * self.utc
+        if self.utc or "hour" in self.parts:
+            return moment.isoformat() + "Z" * self.utc
+        return moment.date().isoformat()
 
     def histogram_edges(self, values: Matrix) -> None:
         """A calendar always drifts."""
