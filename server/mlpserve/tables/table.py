@@ -206,7 +206,8 @@ class Table:
         wanted = f"a number in {unit}" if unit else "a number"
         return Values(array, damaged, wanted, unit, None, spelling, other_units, markers)
 
-    def read_times(self, name: str) -> Values:
+    def read_times(self, name: str, monthly: bool | None = None) -> Values:
+        """`monthly` tells whether training found months in it. With None, the cells decide."""
         column, offsets, spelling = self.frame[name], None, None
         if column.dtype == pl.Date:
             seconds = column.dt.epoch("s")
@@ -218,7 +219,7 @@ class Table:
             seconds = plain
         else:
             column = self.text(name)
-            seconds, offsets, spelling = self._spelt_times(name, column)
+            seconds, offsets, spelling = self._spelt_times(name, column, monthly)
         array = seconds.cast(pl.Float64).to_numpy()
         shifts = None if offsets is None else offsets.cast(pl.Float64).to_numpy()
         damaged = self._damaged(column, np.isnan(array))
@@ -334,21 +335,29 @@ class Table:
         return {own: self.trained[theirs] for theirs, own in self.find(self.trained).items()}
 
     def _spelt_times(
-        self, name: str, column: pl.Series
+        self, name: str, column: pl.Series, monthly: bool | None
     ) -> tuple[pl.Series, pl.Series | None, str | None]:
         """Seconds since 1970, any UTC offsets, and the `DateSpelling`."""
         numeric = column.str.replace(",", ".").str.strip_chars().cast(pl.Float64, strict=False)
         counts, hourly = times.number_seconds(numeric.to_numpy())
-        readings = times.split(column.set(numeric.is_not_null(), None))
+        readings = times.split(column.set(pl.Series(~np.isnan(counts)), None))
         order = ambiguity.date_order(self, name, readings)
         seconds = readings[order].fill_null(pl.Series(counts, nan_to_null=True))
         ambiguity.refuse_swapped_dates(self, name, seconds)
+        spelling: str | None
         if times.all_iso(column):
             spelling = None
-        elif all(readings[other].equals(readings[order]) for other in dates.ORDERS):
-            spelling = "hourly" if hourly else "unambiguous"
-        else:
+        elif not all(readings[other].equals(readings[order]) for other in dates.ORDERS):
             spelling = order
+        elif hourly:
+            spelling = "hourly"
+        else:
+            spelling = "monthly" if times.are_month_starts(seconds) else "unambiguous"
+        if monthly or (monthly is None and spelling == "monthly"):
+            months = times.short_months(column.set(seconds.is_not_null(), None))
+            if not monthly:
+                ambiguity.refuse_yearless_days(self, name, months)
+            seconds = seconds.fill_null(months)
         return seconds, readings["offset"] if readings["offset"].count() else None, spelling
 
     def _damaged(self, column: pl.Series, unread: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -76,7 +76,8 @@ def read(table: Table, name: str, role: Role, like: Column | None = None) -> Col
     """Read a column in `role`. A test table's column follows `like`, its twin in training."""
     drop = flag("drop", name)
     if role == "time":
-        return Column(name, role, "dates", values=table.read_times(name))
+        monthly = like.values.spelling == "monthly" if like and like.values else None
+        return Column(name, role, "dates", values=table.read_times(name, monthly))
     if role == "clock":
         return Column(name, role, "times of day", drop, Clock(name=name).read(table, name)[1])
     if role == "duration":

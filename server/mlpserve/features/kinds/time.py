@@ -61,7 +61,7 @@ class Time(BaseFeature):
         return seconds
 
     def read(self, table: "Table", name: str) -> tuple[Column, "Values | None"]:
-        read = table.read_times(name)
+        read = table.read_times(name, self.written == "monthly")
         microseconds = np.round((read.utc if self.utc else read.array) * 1e6)
         return microseconds.astype("datetime64[us]"), read
 
@@ -93,15 +93,16 @@ class Time(BaseFeature):
                 return None  # which is many times faster to read as ISO 8601
         if text.lower() in words.MISSING:
             return math.nan, None
-        try:
+        with suppress(ValueError):
             number = np.array([float(text.replace(",", "."))])
-        except ValueError:
-            readings = dates.read(text)
-            agreed = readings.dmy if readings.dmy == readings.mdy == readings.ymd else None
-            seconds = getattr(readings, self.written or "", agreed)
-            return None if seconds is None else (seconds, readings.offset)
-        seconds = float(dates.from_numbers(number, self.written == "hourly")[0])
-        return None if math.isnan(seconds) else (seconds, None)
+            if not math.isnan(counted := dates.from_numbers(number, self.written == "hourly")[0]):
+                return float(counted), None
+        readings = dates.read(text)
+        agreed = readings.dmy if readings.dmy == readings.mdy == readings.ymd else None
+        seconds = getattr(readings, self.written or "", agreed)
+        if seconds is None and self.written == "monthly":
+            seconds = dates.short_month(text)
+        return None if seconds is None else (seconds, readings.offset)
 
     @property
     def graph_parts(self) -> Sequence[str | None]:
@@ -129,7 +130,8 @@ class Time(BaseFeature):
         found = super().narrowings(new)
         if self.utc != new.utc:
             found.append(f"is taken {'in UTC' if new.utc else 'as written'}, unlike before")
-        if self.written and new.written != self.written:
+        widens = (self.written, new.written) == ("unambiguous", "monthly")
+        if self.written and new.written != self.written and not widens:
             found.append("no longer takes dates as they were written before")
         return found
 

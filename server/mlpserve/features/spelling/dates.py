@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from functools import cache
 from typing import Literal, NamedTuple
@@ -14,9 +15,12 @@ from mlpserve.features.encoded import Matrix
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 # How a column's dates were written: in an order, in ways that need none, or like 2024013114.
-DateSpelling = DateOrder | Literal["unambiguous", "hourly"]
+# "monthly" needs no order either, and says that every date starts a month. See `short_month`.
+DateSpelling = DateOrder | Literal["unambiguous", "hourly", "monthly"]
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 DAY = 86_400
+# C's `ctime` puts the year last, as in "Mon Jan  5 14:00:00 2015". polars runs this pattern too.
+YEAR_AFTER_CLOCK = r"( [0-9]{1,2}:[0-9]{2}[^,]*?)( +[12][0-9]{3}) *$"
 
 # Croatian is left out: it uses Polish and Czech names for other months.
 _LANGUAGES = "bg ca cs da de de_AT el es et fi fr hu it lt lv nb nl pl pt ro ru sk sl sv tr uk"
@@ -46,8 +50,12 @@ _REWRITES = {
     r" (?:de|del|of|at|a|a las|as|um|om|alle|kl\.?|klo) | d['\u2019]": " ",
     r"(?<=[0-9]{4}) ?[гrр]\.?(?=,| |$)": "",  # noqa: RUF001
     r"^([0-9]{4})年 ?([0-9]{1,2})月 ?([0-9]{1,2})日": r"\1-\2-\3",
+    YEAR_AFTER_CLOCK: r"\2\1",
     r"^([12][0-9]{3})[-/m](0[1-9]|1[0-2])$": r"\1-\2-01",
+    rf"^([12][0-9]{{3}})[-/ ]({_WORD})\.?$": r"\1-\2-01",
     rf"^([01]?[0-9]|{_WORD})\.?[-/ ]([12][0-9]{{3}})$": r"\2-\1-01",
+    # Day and month in either order, then the year. As a number it has lost any leading zero.
+    r"^([0-3]?[0-9])([0-3][0-9])((?:18|19|2[01])[0-9]{2})(?:\.0)?$": r"\1/\2/\3",
     r"^(q[1-4])[-/ ]?([12][0-9]{3})$": r"\2\1",
     **{rf"^([12][0-9]{{3}})[-/ ]?q{n + 1}$": rf"\1-{3 * n + 1:02}-01" for n in range(4)},
     r"^([0-9]{2})([a-z]{3})([0-9]{4})": r"\3-\2-\1",
@@ -56,6 +64,11 @@ _REWRITES = {
     r":$": "",
 }
 _REWRITERS = [(re.compile(pattern).sub, new) for pattern, new in _REWRITES.items()]
+_ISO_WEEK = re.compile(r"([12][0-9]{3})[- ]?w([0-9]{1,2})(?:-?([1-7]))?")
+_DAY_RANGE = re.compile(rf"{_WORD}\.? [0-9]{{1,2}}-[0-9]{{1,2}}")  # such as July 21-25
+_NAMED_MONTH = re.compile(rf"({_WORD})\.?(?:[-/ '\u2019]| ['\u2019])([0-9]{{2}})")
+_PACKED_MONTH = re.compile(r"([12][0-9]{3})([0-9]{2})(?:\.0)?")
+_DOTTED_MONTH = re.compile(r"([01]?[0-9])[.,]((?:19|20)[0-9]{0,2}|2)")
 _LONGEST = 100
 _EPOCH = date(1970, 1, 1).toordinal()
 _SERIAL_1970 = 25_569
@@ -90,6 +103,21 @@ def read(text: str) -> Readings:
         days = [next((day for day in days if day is not None), None)] * 3
     dmy, mdy, ymd = (None if day is None or clock is None else day * DAY + clock for day in days)
     return Readings(dmy, mdy, ymd, offset, gap == "-" and not named_b, gap.startswith("."))
+
+
+def short_month(text: str) -> float | None:
+    """The start of a month like `Jan-15`, `201501` or `01.2015`, in seconds since 1970.
+
+    Such text may also be a day or a number, so only a column of months is read in this way.
+    """
+    text, days = _plain(text[:_LONGEST]), None
+    if found := _NAMED_MONTH.fullmatch(text):
+        days = _days(found[2], found[1], "1")
+    elif (found := _PACKED_MONTH.fullmatch(text)) and 1800 <= int(found[1]) <= 2200:
+        days = _days(found[1], found[2], "1")
+    elif found := _DOTTED_MONTH.fullmatch(text):  # 01.2020 is 1.202 once it has been a number
+        days = _days(found[2].ljust(4, "0"), found[1], "1")
+    return None if days is None else float(days * DAY)
 
 
 def time_of_day(text: str) -> tuple[float | None, float | None]:
@@ -173,13 +201,16 @@ def _plain(text: str) -> str:
     text = " ".join(text.lower().split())
     for substitute, new in _REWRITERS:
         text = substitute(new, text)
+    if week := _ISO_WEEK.fullmatch(text):
+        with suppress(ValueError):
+            return date.fromisocalendar(*map(int, week.groups("1"))).isoformat()
     return text
 
 
 def _match(text: str) -> re.Match[str] | None:
     """With any weekday before or after it left out."""
     if found := _MOMENT.fullmatch(text):
-        return found
+        return None if _DAY_RANGE.fullmatch(text) else found
     for day, _, rest in (text.partition(" "), text.rpartition(" ")[::-1]):
         if found := _MOMENT.fullmatch(rest.removeprefix("den ").rstrip(",")):
             english = day.startswith(("mon", "tue", "wed", "thu", "fri", "sat", "sun"))

@@ -17,6 +17,7 @@ _SAMPLE_ROWS = 200
 _ENOUGH_THOUSANDS = 20
 _ENOUGH_WHOLE = 3  # distinct ones, since one or two may be markers such as 999
 _ENOUGH_DAYS = 10
+_SHORTEST_MONTH = 28
 _LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
 
 
@@ -97,6 +98,26 @@ def date_order(table: "Table", name: str, readings: pl.DataFrame) -> str:
                 f"--date-order {other}, and no cell shows which"
             )
     return order
+
+
+def refuse_yearless_days(table: "Table", name: str, months: pl.Series) -> None:
+    """`Jan-15` is a month, unless the column's numbers look like days and not like years.
+
+    Years follow one another without a gap, through several months, and seldom fill a month's days.
+    """
+    named = months.is_not_null() & table.text(name).str.contains(r"\p{L}")
+    if not named.any():
+        return
+    moments = pl.from_epoch(months.filter(named).cast(pl.Int64))
+    years = moments.dt.year().unique().to_numpy()
+    in_a_run = np.ptp(years) + 1 == len(years) < _SHORTEST_MONTH
+    if ((years > 2000) & (years <= 2031)).all() and not (
+        in_a_run and moments.dt.month().n_unique() > 1
+    ):
+        raise InvalidInput(
+            f"{table.show(name, named.arg_true()[0])} could be a month and its year, or a day "
+            "without one; write the years with four digits, or use --category or --drop"
+        )
 
 
 def refuse_swapped_dates(table: "Table", name: str, seconds: pl.Series) -> None:

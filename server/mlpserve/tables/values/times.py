@@ -36,6 +36,8 @@ def all_iso(text: pl.Series) -> bool:
 
 def split(text: pl.Series) -> pl.DataFrame:
     """Each cell's `dates.Readings`."""
+    if text.str.contains(r":.* [0-9]{4} *$").any():
+        text = text.str.replace(dates.YEAR_AFTER_CLOCK, "${2}${1}")
     # Many distinct moments are made of few dates and few clock times, so each is read only once.
     clock = text.str.extract(_CLOCK, 0)
     days, day_of = _distinct((text.str.strip_suffix(clock) + " 00:00").fill_null(text))
@@ -77,6 +79,17 @@ def _may_lead_with_years(readings: pl.DataFrame, other: str) -> bool:
 
 def looks_dated(text: pl.Series) -> pl.Series:
     return split(text).select(pl.coalesce(ORDERS).is_not_null()).to_series()
+
+
+def short_months(text: pl.Series) -> pl.Series:
+    """Each cell's `dates.short_month`."""
+    distinct, places = _distinct(text)
+    return pl.Series([*map(dates.short_month, distinct)], dtype=pl.Float64).gather(places)
+
+
+def are_month_starts(seconds: pl.Series) -> bool:
+    moments = pl.from_epoch(seconds.cast(pl.Int64, strict=False))
+    return bool((moments.dt.truncate("1mo") == moments).all())
 
 
 def number_seconds(values: Matrix) -> tuple[Matrix, bool]:

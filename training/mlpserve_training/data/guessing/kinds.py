@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from enum import Enum
 
+import numpy as np
 import polars as pl
 
 from mlpserve.features.kinds import Clock, Duration
@@ -19,6 +20,8 @@ _LENGTH = re.compile(r"duration|elapsed|length|runtime|dauer|durée|\b(lap|pace|
 _DATED = re.compile(
     r"(^|(?<!\bto) )(date|datum|fecha|timestamp|datetime)( |$)|^(day|ts|unix ?time)$"
 )
+_MONTHLY = re.compile(r"\b((year ?)?(month|mon)|period[eo]?|période|monat|mois|mes|yyyymm|ym)\b")
+_SEVERAL_MONTHS = 3
 
 
 class Holds(Enum):
@@ -68,7 +71,8 @@ def holds(table: Table, name: str) -> Holds:
     if column.dtype in (pl.Boolean, pl.Categorical, pl.Enum):
         return Holds.TEXT
     if column.dtype.is_numeric():
-        return _of_numbers(name, _sample(column.cast(pl.Float64).drop_nulls().drop_nans()))
+        values = _sample(column.cast(pl.Float64).drop_nulls().drop_nans())
+        return Holds.NUMERIC_DATES if _are_dates(name, values) else Holds.NUMBERS
     text = table.text(name)
     cells = _present(table, _sample(text.drop_nulls()))
     if len(cells) < _SAMPLE_ROWS / 10:
@@ -81,10 +85,12 @@ def holds(table: Table, name: str) -> Holds:
         return timed
     if plain.has_nulls() and not _is_numbers(cells, plain.is_not_null()):
         dated = times.looks_dated(few) | pl.Series(map(dates.has_date_shape, few))
-        return Holds.DATES if dated.sum() > len(few) / 2 else Holds.TEXT
+        return Holds.DATES if dated.sum() > len(few) / 2 or _are_months(name, few) else Holds.TEXT
+    if _are_dates(name, plain.drop_nulls()):
+        return Holds.NUMERIC_DATES
     if cells.str.contains(r"^0[0-9]{3,}$|^00[0-9]$").any() and not cells.str.contains("[.,]").any():
         return Holds.CODES
-    return _of_numbers(name, plain.drop_nulls())
+    return Holds.NUMBERS
 
 
 def _clock_or_duration(name: str, cells: pl.Series) -> Holds | None:
@@ -107,12 +113,40 @@ def _clock_or_duration(name: str, cells: pl.Series) -> Holds | None:
     return Holds.DURATIONS if lengths > 0.9 and not one_unit else None
 
 
-def _of_numbers(name: str, values: pl.Series) -> Holds:
-    if len(values) and _DATED.search(name_words(name)):
+def _are_dates(name: str, values: pl.Series) -> bool:
+    """Tell whether every one of these numbers is a date, such as 20240131, 31012024 or 202401."""
+    if values.is_empty():
+        return False
+    if _DATED.search(name_words(name)):
         seconds, _ = times.number_seconds(values.to_numpy())
-        if (seconds == seconds).all():
-            return Holds.NUMERIC_DATES
-    return Holds.NUMBERS
+        if times.looks_dated(values.filter(np.isnan(seconds)).cast(pl.String)).all():
+            return True
+    if dates.short_month(str(values[0])) is None:
+        return False
+    months = times.short_months(values.cast(pl.String))
+    if months.has_nulls():
+        return False
+    if values[0] > 13:
+        return _is_monthly(name)
+    # Chance may give 1.2, 2.2 and 3.2, but it does not give 1.2015, 2.2015 and 3.2015.
+    shown = _is_monthly(name) or bool((values.round(3) != values).any())
+    return shown and _count_months(months) >= _SEVERAL_MONTHS
+
+
+def _are_months(name: str, cells: pl.Series) -> bool:
+    """Tell whether text is like Jan-15, and is neither days like Jan-5 nor codes like OUT-15."""
+    months = times.short_months(cells)
+    if months.count() <= len(cells) / 2 or cells.str.contains(r"\p{L}\W+[0-9]\s*$").any():
+        return False
+    return _is_monthly(name) or _count_months(months) >= _SEVERAL_MONTHS
+
+
+def _is_monthly(name: str) -> bool:
+    return any(pattern.search(name_words(name)) for pattern in (_MONTHLY, _DATED))
+
+
+def _count_months(seconds: pl.Series) -> int:
+    return pl.from_epoch(seconds.drop_nulls().cast(pl.Int64)).dt.month().n_unique()
 
 
 def _is_numbers(cells: pl.Series, plain: pl.Series) -> bool:
