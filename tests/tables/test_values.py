@@ -87,6 +87,17 @@ def test_points_that_seem_to_group_thousands_are_not_taken_for_decimals(column, 
     assert column(cells, separator, decimal=",").numbers("x")[0] == 1137
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{n / 17:.4g}" for n in range(51, 86)],  # means of 17 ratings, such as 4 and 4.118
+        ["110.251"] * 30 + ["98", "104", "131"],  # one mean that fills the gaps
+    ],
+)
+def test_three_decimals_beside_whole_numbers_need_no_option(column, cells):
+    assert column(cells, separator=",").numbers("x").tolist() == [*map(float, cells)]
+
+
 @pytest.mark.parametrize(("cell", "value"), [("20'725.-", 20725), ("$ -", 0), ("725-", -725)])
 def test_a_caller_may_send_a_dash_as_a_file_holds_it(column, cell, value):
     assert column([cell]).numbers("x")[0] == numbers.parse(cell, ".")[0] == value

@@ -305,6 +305,11 @@ def test_a_placeholder_date_stops_the_run_and_can_be_null_for_every_caller(marke
         assert np.isnan(encoded[:, 2]).tolist() == [True, False]
 
 
+def test_dates_that_are_all_decades_apart_hold_no_placeholder():
+    census = cycle(*(f"{year}-01-01" for year in range(1800, 2001, 25)))
+    assert prepared({"census": census}).split == "ordered"
+
+
 def test_two_digit_years_are_not_put_in_the_wrong_century():
     born = [date(1945, 1, 13) + timedelta(int(row) * 90) for row in COUNT]
     with pytest.raises(InvalidInput, match=r"would be read as 2068-.* four digits"):

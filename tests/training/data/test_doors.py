@@ -123,6 +123,14 @@ def test_subtotals_stop_the_run_unless_a_filter_drops_them(frame):
     assert len(whole(table, filters=dropped).train) == ROWS
 
 
+def test_runs_of_one_value_are_subtotals_only_if_they_go_on(frame):
+    section = [0.1] * 5 + [0.5]
+    assert len(whole(frame.assign(y=section * 2 + [0.1, 0.2, 0.3] * 196)).train) == ROWS
+    for sections in (2, 100):
+        with pytest.raises(InvalidInput, match="delete the subtotals"):
+            whole(frame[: 6 * sections].assign(y=section * sections))
+
+
 def test_a_fractional_marker_in_float32(frame):
     frame.loc[::3, "x"] = -999.9
     narrow = frame.astype({"x": np.float32})

@@ -54,16 +54,22 @@ def usable_rows(
 
 
 def _refuse_subtotals(table: Table, name: str, target: Matrix) -> None:
-    """Raise if two sections in a row have subtotals. A single such row may be a coincidence."""
+    """Raise if two sections in a row have subtotals. A single such row may be a coincidence.
+
+    Runs of one value add up by chance, as five cells of 0.1 do to 0.5, so they need a third.
+    """
     for rows in (np.arange(len(target)), np.arange(len(target))[::-1]):
-        first = first_sum(target[rows])
-        if first is None:
+        values, sums, start = target[rows], list[int](), 0
+        while len(sums) < 3 and (found := first_sum(values[start:])) is not None:
+            sums.append(start + found)
+            start += found + 1
+        if len(sums) < 2:
             continue
-        rest = target[rows][first + 1 :]
-        if first_sum(rest) is not None:
+        varied = np.ptp(np.delete(values[:start], sums)) > 0
+        if varied or len(sums) == 3 or start == len(values):
             raise InvalidInput(
-                f"{table.show(name, rows[first])} is the sum of its section, and the next one has "
-                "a sum too; delete the subtotals, or drop them with a filter"
+                f"{table.show(name, rows[sums[0]])} is the sum of its section, and the next one "
+                "has a sum too; delete the subtotals, or drop them with a filter"
             )
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _SAMPLE_ROWS = 200
 # With this many cells like "25,461" and none that says otherwise, the commas group thousands.
 _ENOUGH_THOUSANDS = 20
-_ENOUGH_WHOLE = 3  # distinct ones, since one or two may be markers such as 999
+_ENOUGH_VALUES = 3  # distinct ones, since one or two may be markers such as 999
 _ENOUGH_DAYS = 10
 _SHORTEST_MONTH = 28
 _LARGEST_FRACTION = 2  # a column of percentages seldom has its median above 200%
@@ -60,7 +60,7 @@ def _mark_from_other_columns(
     favours_points = table.separator not in (";", "\t", "|")
     # In a comma-separated file, another column's "1,3" is as likely a list as a number.
     trusts_commas = table.separator != "," and (commas or not favours_points)
-    trusts_points = bool(commas) or not _points_may_group(table.text(name), len(open_rows))
+    trusts_points = bool(commas) or not _points_may_group(table.text(name), open_rows)
     if (elsewhere == ["."] and trusts_points) or (elsewhere == [","] and trusts_commas):
         return elsewhere[0]
     if favours_points and trusts_points and elsewhere != [","] and not commas:
@@ -77,12 +77,16 @@ def _either_mark(table: "Table", name: str, row: int) -> Ambiguous:
     )
 
 
-def _points_may_group(column: pl.Series, open_cells: int) -> bool:
-    """Decimals do not give many cells like 20.725, several like 676, and none like 20.7."""
-    if open_cells < _ENOUGH_THOUSANDS:
+def _points_may_group(column: pl.Series, open_rows: pl.Series) -> bool:
+    """Decimals do not give many cells like 20.725, several like 676, and none like 20.7.
+
+    They do give 4 beside 4.118, and one filled-in mean such as 110.251 among whole numbers.
+    """
+    if len(open_rows) < _ENOUGH_THOUSANDS or column.gather(open_rows).n_unique() < _ENOUGH_VALUES:
         return False
     digits = numbers.bare(column.filter(~column.str.contains(numbers.MARKS)).unique())["digits"]
-    return digits.str.contains("^[1-9][0-9]{0,2}$").sum() >= _ENOUGH_WHOLE
+    lengths = digits.filter(digits.str.contains("^[1-9][0-9]{0,2}$")).str.len_chars()
+    return len(lengths) >= _ENOUGH_VALUES and 3 in lengths
 
 
 def date_order(table: "Table", name: str, readings: pl.DataFrame) -> str:

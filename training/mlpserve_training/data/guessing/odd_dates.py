@@ -23,10 +23,12 @@ def refuse_odd_dates(table: Table, name: str, seconds: Matrix, real: Collection[
     distinct = np.unique(days[~np.isnan(days)])
     if len(distinct) < 3:
         return
+    # Historic dates may all be decades apart, as 1800, 1850 and 1900 are.
+    far_days = max(_FAR_DAYS, 3 * np.diff(distinct).min())
     for day, neighbour in (distinct[[0, 1]], distinct[[-1, -2]]):
         written, rows = dates.iso_day(day), np.flatnonzero(days == day)
         digits = written.replace("-", "")
-        far = abs(day - neighbour) > _FAR_DAYS
+        far = abs(day - neighbour) > far_days
         if far and _PLACEHOLDER.fullmatch(written) and float(digits) not in real:
             raise InvalidInput(
                 f"{table.show(name, rows[0])} looks like a marker for missing: it fills "
