@@ -1,7 +1,7 @@
 """The one input validator: every request, frame and file becomes `Rows` here.
 
-Pydantic decides what is wrong with a value. Arrays are screened in NumPy against the same limits,
-and only the cells that fail go to pydantic, so that every way in gives the same message.
+Pydantic decides what is wrong with a value. Arrays are screened against the same limits in
+`column_checks`.
 """
 
 import struct
@@ -19,17 +19,22 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from mlpserve.errors import InvalidInput, Remark, TooLarge, quote
 from mlpserve.features import column_names
-from mlpserve.features.encoded import UNSEEN, Coded, Column, Matrix
+from mlpserve.features.column_checks import (
+    CODED_ROWS,
+    PIECE_ROWS,
+    ColumnChecks,
+    cells_of,
+    value_at,
+    values_of,
+)
+from mlpserve.features.encoded import UNSEEN, Column, Matrix
 from mlpserve.features.faults import MAX_DETAILS, Faults, named_schema
 from mlpserve.features.ranges import Ranges
 from mlpserve.features.schema import Schema
 
 MAX_WARNINGS = 100
-# Rows go to pydantic in pieces, which bounds the errors it collects and its hold on the GIL.
-_PIECE_ROWS = 1000
-_PIECE_VALUES = 32_000
+_PIECE_VALUES = 32_000  # wide rows go to pydantic in pieces of fewer than `PIECE_ROWS`
 _SCREENED_VALUES = 1000  # below this, pydantic is done before NumPy has started
-_CODED_ROWS = 64  # from this many, text is checked once for each distinct value
 _UNSEEN_BYTES = struct.pack("d", UNSEEN)
 _ROW_TYPES = {dict, list, tuple}
 _JSON_TYPES = {*_ROW_TYPES, float, int, str, type(None)}
@@ -84,7 +89,7 @@ class Validator:
         self.max_rows = max_rows
         features = schema.features
         cells = [feature.cell_schema() for feature in features]
-        self._cells = [SchemaValidator(core_schema.list_schema(cell)) for cell in cells]
+        self._checks = ColumnChecks(features, cells)
         self._named = SchemaValidator(core_schema.list_schema(named_schema(schema, cells)))
         self._listed = SchemaValidator(core_schema.list_schema(core_schema.tuple_schema(cells)))
         self._row = SchemaValidator(core_schema.tuple_schema(cells)).validate_python
@@ -93,7 +98,7 @@ class Validator:
         self.numeric = schema.numeric  # as plain attributes, these are quicker to read
         self._faults = Faults(schema)
         self._most_keys = len(features) + len(schema.ignored)
-        self._piece_rows = min(_PIECE_ROWS, max(_PIECE_VALUES // len(features), 1))
+        self._piece_rows = min(PIECE_ROWS, max(_PIECE_VALUES // len(features), 1))
         self._in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = (
             itemgetter(*schema.names) if len(features) > 1 else lambda row: (row[schema.names[0]],)
         )
@@ -104,9 +109,6 @@ class Validator:
         kept = self.text_names if keep_sent is True else keep_sent or ()
         self._kept = [i for i, feature in enumerate(features) if feature.name in kept]
         self._only_limited = all(feature.only_limited for feature in features)
-        self._takes_null = np.array([feature.takes_null for feature in features])
-        self._lowest, self._highest = np.array([f.limits for f in features]).T.copy()
-        self._tightest = self._lowest.max(), self._highest.min()
         self.usual = Ranges([feature.usual for feature in features])
         self._plain = Ranges(
             [(max(f.usual[0], f.limits[0]), min(f.usual[1], f.limits[1])) for f in features]
@@ -184,7 +186,7 @@ class Validator:
         if len(encoded) <= self._plain.tiled_rows and self._plain.hold(encoded):
             return Rows(encoded, len(encoded), usual=True)
         encoded = encoded.astype(np.float64, copy=False)
-        self._refuse_faults(encoded, lambda row, column: encoded[row, column])
+        self._checks.refuse_faults(encoded, lambda row, column: encoded[row, column])
         return Rows(encoded, len(encoded))
 
     def columns(self, columns: Mapping[str, Column]) -> Rows:
@@ -192,11 +194,11 @@ class Validator:
         if self._kept and (own := self.own_names(columns.keys())):
             columns = {own.get(key, key): column for key, column in columns.items()}
         encoded, sent = self._encode_columns(columns)
-        self._refuse_faults(encoded, sent)
+        self._checks.refuse_faults(encoded, sent)
         valid = Rows(encoded, len(encoded), self._doubtful(encoded, sent))
         if self._kept:
             names = self.schema.names
-            valid.sent = {at: _cells(columns.get(names[at]), valid.count) for at in self._kept}
+            valid.sent = {at: values_of(columns.get(names[at]), valid.count) for at in self._kept}
         return valid
 
     def sift(self, columns: Mapping[str, Column]) -> tuple[Matrix, Iterator[Remark]]:
@@ -205,9 +207,11 @@ class Validator:
         Returns every row, encoded, and the first fault of each row that must not be run.
         """
         encoded, sent = self._encode_columns(columns)
-        bad = self._bad_cells(encoded)
+        bad = self._checks.bad_cells(encoded)
         rows = np.flatnonzero(bad.any(axis=1)).tolist() if bad.any() else []
-        return encoded, (self._fault(encoded, sent, row, int(bad[row].argmax())) for row in rows)
+        return encoded, (
+            self._checks.fault(encoded, sent, row, int(bad[row].argmax())) for row in rows
+        )
 
     def check_count(self, rows: int) -> None:
         if not rows:
@@ -241,9 +245,9 @@ class Validator:
         if len(rows) > 1 and (plain := self._positional(rows, kinds)):
             if self.numeric and (data := self._screen([*chain.from_iterable(plain)])):
                 return data
-            if not self.numeric and len(plain) >= _CODED_ROWS:
-                columns = map(self._encode_column, range(self.width), zip(*plain, strict=True))
-                if not self._bad_cells(encoded := np.column_stack([*columns])).any():
+            if not self.numeric and len(plain) >= CODED_ROWS:
+                columns = map(self._checks.encode, range(self.width), zip(*plain, strict=True))
+                if not self._checks.bad_cells(encoded := np.column_stack([*columns])).any():
                     return encoded.tobytes()
             with suppress(ValidationError):
                 return self._packed(self._listed.validate_python(plain))
@@ -281,7 +285,7 @@ class Validator:
         suspects = np.flatnonzero((flat == 0) | (flat == 1)).tolist()
         if not {*map(type, map(values.__getitem__, suspects))} <= {int, float}:
             return None
-        return data if self._within_limits(flat.reshape(-1, self.width)) else None
+        return data if self._checks.within_limits(flat.reshape(-1, self.width)) else None
 
     def _packed(self, values: list[Any]) -> bytes:
         try:
@@ -325,74 +329,8 @@ class Validator:
         encoded = np.full((len(schema.features), count), np.nan)
         for index, name in enumerate(schema.names):
             if name in columns:
-                encoded[index] = self._encode_column(index, columns[name])
-        return encoded.T.copy(), lambda row, column: _cell(columns.get(schema.names[column]), row)
-
-    def _encode_column(self, index: int, column: Column) -> NDArray[Any]:
-        if isinstance(column, Coded):
-            return self._encode_column(index, column.values).take(column.codes)
-        if isinstance(column, np.ndarray):
-            if (direct := self.schema.features[index].encode_array(column)) is not None:
-                return direct
-            if column.dtype.kind not in "fiu":
-                return self._encode_column(index, [_cell(column, i) for i in range(len(column))])
-            values, codes = np.unique(column, return_inverse=True)
-            distinct = [_cell(values, i) for i in range(len(values))]
-            return self._encode_column(index, Coded(distinct, codes))
-        if len(column) >= _CODED_ROWS and (coded := _as_coded(column)):
-            return self._encode_column(index, coded)
-        encoded = np.full(len(column), np.inf)
-        for at in range(0, len(column), _PIECE_ROWS):
-            piece = column[at : at + _PIECE_ROWS]
-            try:
-                encoded[at : at + len(piece)] = self._cells[index].validate_python(piece)
-            except ValidationError as error:
-                bad = {found["loc"][0] for found in error.errors(include_url=False)}
-                good = [row for row in range(len(piece)) if row not in bad]
-                encoded[at:][good] = self._cells[index].validate_python([piece[i] for i in good])
-        return encoded
-
-    def _refuse_faults(self, encoded: Matrix, sent: Callable[[int, int], object]) -> None:
-        if self._within_limits(encoded):
-            return
-        bad = self._bad_cells(encoded)
-        cells = islice(cells_of(bad), MAX_DETAILS)
-        if faults := [self._fault(encoded, sent, row, column) for row, column in cells]:
-            raise InvalidInput.of(faults, int(np.count_nonzero(bad)))
-
-    def _within_limits(self, encoded: Matrix) -> bool:
-        """False if any cell is missing."""
-        low, high = self._tightest
-        if low <= encoded.min() and encoded.max() <= high:
-            return True
-        return bool(((encoded >= self._lowest) & (encoded <= self._highest)).all())
-
-    def _bad_cells(self, encoded: Matrix) -> NDArray[np.bool_]:
-        within = (encoded >= self._lowest) & (encoded <= self._highest)
-        bad: NDArray[np.bool_] = ~(within | (np.isnan(encoded) & self._takes_null))
-        return bad
-
-    def _fault(
-        self, encoded: Matrix, sent: Callable[[int, int], object], row: int, column: int
-    ) -> Remark:
-        feature = self.schema.features[column]
-        value = None if np.isnan(encoded[row, column]) else sent(row, column)
-        try:
-            self._cells[column].validate_python([value])
-        except ValidationError as error:
-            return Remark(row, feature.name, feature.fault(error.errors()[0]))
-        raise AssertionError(f"the array check and pydantic disagree about {quote(value)}")
-
-
-def _as_coded(column: Sequence[Any]) -> Coded | None:
-    """Text with repeats, as codes. Among other types, 1, 1.0 and True would count as one value."""
-    if not {*map(type, column)} <= {str, type(None)}:
-        return None
-    distinct = dict.fromkeys(column)
-    if len(distinct) > len(column) // 2:
-        return None
-    codes = dict(zip(distinct, range(len(distinct)), strict=True))
-    return Coded([*distinct], np.fromiter(map(codes.__getitem__, column), np.intp, len(column)))
+                encoded[index] = self._checks.encode(index, columns[name])
+        return encoded.T.copy(), lambda row, at: value_at(columns.get(schema.names[at]), row)
 
 
 def _by_label(index: int, row: Any) -> Any:
@@ -402,24 +340,3 @@ def _by_label(index: int, row: Any) -> Any:
     if hasattr(row, "_asdict"):
         return row._asdict()
     return dict(row.items()) if hasattr(row, "items") else row
-
-
-def cells_of(mask: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
-    """Each true cell's (row, column), row by row."""
-    return (divmod(int(flat), mask.shape[1]) for flat in np.flatnonzero(mask))
-
-
-def _cells(column: Column | None, count: int) -> list[object]:
-    if isinstance(column, Coded):
-        return [*map(column.values.__getitem__, column.codes.tolist())]
-    if isinstance(column, list | tuple):
-        return [*column]
-    return [_cell(column, row) for row in range(count)]
-
-
-def _cell(column: Column | None, row: int) -> object:
-    if not isinstance(column, np.ndarray):
-        return None if column is None else column[row]
-    timed = column.dtype.kind in "mM"  # in nanoseconds, these would become integers
-    value = column[row].astype(f"{column.dtype.kind}8[us]").item() if timed else column.item(row)
-    return None if value != value else value

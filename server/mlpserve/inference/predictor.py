@@ -16,8 +16,9 @@ from mlpserve.errors import (
     Remark,
     Unlisted,
 )
+from mlpserve.features.column_checks import cells_of
 from mlpserve.features.encoded import Matrix
-from mlpserve.features.validator import MAX_WARNINGS, Rows, Validator, cells_of
+from mlpserve.features.validator import MAX_WARNINGS, Rows, Validator
 from mlpserve.inference import devices, placement
 from mlpserve.inference.clipping import Clipping
 from mlpserve.inference.engine import Engine
