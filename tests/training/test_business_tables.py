@@ -110,6 +110,16 @@ def test_a_trend_goes_on_only_if_it_did_so_on_later_rows(random, train, level):
     assert np.mean((found.lower <= actual) & (actual <= found.upper)) > 0.8
 
 
+def test_a_number_that_only_repeats_the_time_is_ignored(random):
+    frame, n = daily(random, lambda n: 0.1 * n), np.arange(730)
+    copies = {"year": frame["day"].dt.year(), "elapsed": 44_564 + n, "t": (2022 + n / 365).round(3)}
+    rising = {"index_of_prices": 100 * 1.0005**n, "shops": 1 + n // 100}
+    frame = frame.with_columns(**copies, **rising)
+    found = roles(frame)
+    assert [*map(found.get, [*copies, *rising])] == ["ignored"] * 3 + ["number"] * 2
+    assert roles(frame, numbers=["t"])["t"] == "number"
+
+
 def test_the_published_model_has_seen_the_test_rows_and_the_scores_have_not(random, train):
     frame = daily(random, lambda n: 30.0 * (n > 640))
     refitted, plain = train(frame), train(frame, refit=False)

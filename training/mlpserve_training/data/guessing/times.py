@@ -19,6 +19,7 @@ from mlpserve_training.data.guessing import kinds
 from mlpserve_training.recipe.data_section import DataRecipe
 
 _MIN_TIMES = 5
+_SAME_TIME = 0.99999  # the correlation above which a number is the time itself, rounded
 _NOT_AN_EVENT = re.compile(r"birth|\bdob\b|\bborn\b")
 # For each part of a time, this gives a pattern for its column's name, and its valid range.
 _PART_COLUMNS = {
@@ -60,7 +61,7 @@ def arrange(
                 column = _as_feature(table, column.name, recipe, automatic, named, order)
         found.append(_mark_time_part(column, order) if order and automatic else column)
     return [
-        _with_reason(_unless_redundant_year(column, found, order), order) for column in found
+        _with_reason(_unless_repeats_time(column, found, order), order) for column in found
     ], order
 
 
@@ -180,15 +181,24 @@ def _is_sorted(times: Matrix, share: float = 0.99) -> bool:
     return max(rising, 1 - rising) > share
 
 
-def _unless_redundant_year(column: Column, columns: list[Column], order: Order | None) -> Column:
-    """Ignore a column that repeats a date's year: it would extrapolate an unvalidated trend."""
+def _unless_repeats_time(column: Column, columns: list[Column], order: Order | None) -> Column:
+    """Ignore a date's year, or the date in other units, such as a count of days.
+
+    Such a column would extrapolate a trend that was never validated.
+    """
     dated = order and any(c.name == order.column.name and "trend" in c.parts for c in columns)
     if not (order and dated and column.role == "number" and column.guessed):
         return column
-    seconds = np.nan_to_num(order.column.array).astype("datetime64[s]")
-    offsets = column.array - seconds.astype("datetime64[Y]").astype(np.int64)
-    if np.ptp(column.array) and not np.ptp(offsets):
-        return column.ignored(f"the year of {order.column.name}", flag("number", column.name))
+    known = ~np.isnan(order.column.array)
+    values, seconds = column.array[known], order.column.array[known]
+    if not np.ptp(values) > 0 or not np.ptp(seconds):  # constant, or with missing values
+        return column
+    override = flag("number", column.name)
+    years = seconds.astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64)
+    if not np.ptp(values - years):
+        return column.ignored(f"the year of {order.column.name}", override)
+    if abs(np.corrcoef(values, seconds)[0, 1]) > _SAME_TIME:
+        return column.ignored(f"{order.column.name} as a number", override)
     return column
 
 
