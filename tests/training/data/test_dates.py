@@ -109,6 +109,14 @@ def test_lookalikes_are_no_times(saved, name, cells, role):
     assert whole(saved(name, cells * 20)).decisions[0].role == role
 
 
+@pytest.mark.parametrize("spelling", ["%Y%m", "%Y%m%d"])
+def test_a_zero_does_not_turn_dates_into_numbers(saved, spelling):
+    table = saved("date", ["0", *(month.strftime(spelling) for month in MONTHS)])
+    with pytest.raises(InvalidInput, match='line 2, column "date": "0" is not a date'):
+        whole(table)
+    assert whole(table, missing=[0]).time == "date"
+
+
 def test_a_model_of_months_takes_any_one_month_and_a_model_of_days_takes_none(saved):
     one = read_table(saved("when", ["Jan-22"], "one.csv"))
     months = whole(saved("when", [f"{month:%Y-%m}" for month in MONTHS])).schema.features[0]

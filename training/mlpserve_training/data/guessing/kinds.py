@@ -115,6 +115,7 @@ def _clock_or_duration(name: str, cells: pl.Series) -> Holds | None:
 
 def _are_dates(name: str, values: pl.Series) -> bool:
     """Tell whether every one of these numbers is a date, such as 20240131, 31012024 or 202401."""
+    values = values.filter(values != 0)  # Exports write 0 for "no date", which is then damage.
     if values.is_empty():
         return False
     if _DATED.search(name_words(name)):
