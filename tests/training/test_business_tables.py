@@ -110,6 +110,12 @@ def test_a_trend_goes_on_only_if_it_did_so_on_later_rows(random, train, level):
     assert np.mean((found.lower <= actual) & (actual <= found.upper)) > 0.8
 
 
+def test_a_monthly_table_has_a_season_and_no_weekday(random):
+    months = [date(2015 + n // 12, 1 + n % 12, 1) for n in range(60)]
+    dataset = plan(pl.DataFrame({"month": months, "y": random.normal(size=60)}), target="y").dataset
+    assert dataset.schema.features[0].parts == ("day_of_year", "trend")
+
+
 def test_a_number_that_only_repeats_the_time_is_ignored(random):
     frame, n = daily(random, lambda n: 0.1 * n), np.arange(730)
     copies = {"year": frame["day"].dt.year(), "elapsed": 44_564 + n, "t": (2022 + n / 365).round(3)}

@@ -89,11 +89,13 @@ def _useful_parts(times: Matrix, automatic: bool) -> tuple[CalendarPart, ...]:
     """Return the calendar parts that vary, and whose whole cycle the table covers."""
     seconds = times[~np.isnan(times)]
     days = float(np.ptp(seconds)) / DAY
+    dates = np.unique(seconds // DAY)
+    monthly = len(dates) > 1 and np.diff(dates).min() >= 28
     useful: dict[CalendarPart, bool] = {
         "hour": bool(np.ptp(seconds % DAY)),
-        "weekday": days >= 14 and bool(np.ptp(seconds // DAY % 7)),
+        "weekday": days >= 14 and bool(np.ptp(dates % 7)) and not monthly,
         "day_of_year": days >= 360,
-        "holiday": automatic and days >= 500 and len(np.unique(seconds // DAY)) > days / 10,
+        "holiday": automatic and days >= 500 and len(dates) > days / 10,
         "trend": automatic,
     }
     return tuple(part for part in useful if useful[part]) or ("weekday",)
