@@ -60,7 +60,9 @@ def throughput(folder: Path) -> Iterator[str]:
 
 def _wrk(folder: Path, server: Server, name: str, bodies: list[dict[str, object]]) -> float:
     path, headers = f"/v1/models/{name}:predict", {"content-type": "application/json"}
-    requests = [serialise("POST", path, "x", headers, json.dumps(one).encode()) for one in bodies]
+    requests = [
+        serialise("POST", path, "localhost", headers, json.dumps(one).encode()) for one in bodies
+    ]
     (file := folder / "requests").write_bytes(b"".join(b"%d\n%b" % (len(r), r) for r in requests))
     command = ["wrk", "-t1", "-c64", "-d3s", "-s", str(_SCRIPT), server.rest, "--", str(file)]
     found = json.loads(subprocess.check_output(command).splitlines()[-1])
