@@ -54,7 +54,8 @@ def measure(name: str, folder: Path, seed: int, *, default: bool = False) -> dic
     table = Path(keys["data"]["table"])
     if default:
         keys = {key: keys[key] for key in ("data", "serving") if key in keys}
-    job = plan(table if table.exists() else folder / table.name, keys, seed=seed)
+    # The published graph is scored, so it must not be refitted on the test rows.
+    job = plan(table if table.exists() else folder / table.name, keys, seed=seed, refit=False)
     with tempfile.TemporaryDirectory() as models:
         predictor = Predictor(Bundle.open(run(job, Store(Path(models))).path))
     published, dataset = PUBLISHED[name], job.dataset
