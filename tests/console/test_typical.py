@@ -5,7 +5,7 @@ import pytest
 
 from mlpserve.bundles.bundle import Bundle
 from mlpserve.bundles.seal import seal
-from mlpserve.features.kinds import Category, Number
+from mlpserve.features.kinds import Category, Clock, Duration, Number
 from mlpserve.features.schema import Schema
 from mlpserve.serving.typical import form_hints, typical_row
 from tests.support.bundles import linear_graph
@@ -35,6 +35,16 @@ def test_flags_counts_skew_offsets_limits_and_levels(tmp_path):
         "capped": 0.2,
         "site": "c",
     }
+
+
+def test_a_duration_and_a_clock_time_are_the_median_and_not_the_middle(tmp_path):
+    minutes = np.append(np.arange(1.0, 101), 5000)
+    features = (Duration(name="wait", seen=(60, 300_000)), Clock(name="leaves"))
+    encoded = 60 * np.column_stack([minutes, 18 * 60 + np.arange(101.0)])
+    (tmp_path / "model.onnx").write_bytes(linear_graph(2))
+    seal(tmp_path, Schema(features=features), training_rows=encoded)
+    # The histogram's edge lies midway between the median, 51 minutes, and the next value.
+    assert typical_row(Bundle.open(tmp_path).manifest) == {"wait": "PT3090S", "leaves": "18:50"}
 
 
 def test_whole_numbers_missing_values_and_importance(tmp_path):

@@ -210,3 +210,9 @@ def decile_edges(values: Matrix) -> Matrix:
     above = np.unique(np.searchsorted(distinct, deciles, "right").clip(0, len(distinct) - 1))
     edges: Matrix = (distinct[above[above > 0] - 1] + distinct[above[above > 0]]) / 2
     return edges
+
+
+def median_edge(edges: Sequence[float], counts: Sequence[int]) -> float:
+    """The edge of a histogram that has nearest to half of the values below it."""
+    below = np.cumsum(counts[:-1])
+    return edges[int(np.abs(below[:-1] - below[-1] / 2).argmin())]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from mlpserve.errors import quote
 from mlpserve.features.encoded import Coded, Column, Matrix
-from mlpserve.features.kinds.base import BaseFeature
+from mlpserve.features.kinds.base import BaseFeature, median_edge
 from mlpserve.features.spelling import dates, words
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ class Clock(BaseFeature):
     def example(self, share: float) -> str:
         hour, minute = divmod(int(share * 24 * 60), 60)
         return f"{hour:02}:{minute:02}"
+
+    def typical(self, edges: Sequence[float], counts: Sequence[int]) -> str:
+        # Half a second keeps rounding from giving the minute before.
+        return self.example((median_edge(edges, counts) + 0.5) / dates.DAY if edges else 0.5)
 
     def edge_values(self) -> list[float]:
         return [0, dates.DAY - 1]

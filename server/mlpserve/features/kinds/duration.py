@@ -1,6 +1,7 @@
 """A length of time. It is encoded as seconds."""
 
 import math
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from mlpserve.errors import quote
 from mlpserve.features.encoded import FLOAT32_MAX, Column
-from mlpserve.features.kinds.base import BaseFeature, widened
+from mlpserve.features.kinds.base import BaseFeature, median_edge, widened
 from mlpserve.features.spelling import durations, words
 
 if TYPE_CHECKING:
@@ -77,6 +78,12 @@ class Duration(BaseFeature):
         low, high = self.seen or (0, 3600)
         seconds = round(low + share * (high - low), 0 if high - low > 60 else 6)
         return f"{'-' * (seconds < 0)}PT{abs(seconds):f}".rstrip("0").rstrip(".") + "S"
+
+    def typical(self, edges: Sequence[float], counts: Sequence[int]) -> float | str:
+        low, high = self.seen or (0, 0)
+        if not (edges and high > low):
+            return self.example(0.5)
+        return self.example((median_edge(edges, counts) - low) / (high - low))
 
     def edge_values(self) -> list[float]:
         return [*self.seen, *self.usual] if self.seen else []
