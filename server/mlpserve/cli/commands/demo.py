@@ -136,7 +136,7 @@ def _print_calls(
             "Why that price": curl(f"{ROOMS}:explain", room),
             "Live accuracy, which has noticed the rise": curl(f"{ROOMS}/accuracy"),
         }
-    for title, call in calls.items():
-        print(f"\n{title}:\n  {call}")
-    console = f"{rest}/console#{ROOMS if room else WIND}"
-    print(f"\nIn a browser: {console}\nCtrl-C stops the server.\n", flush=True)
+    text = "".join(f"\n{title}:\n  {call}\n" for title, call in calls.items())
+    text += f"\nIn a browser: {rest}/console#{ROOMS if room else WIND}\nCtrl-C stops the server.\n"
+    # One write, since the log's thread could otherwise put a line at the end of a command.
+    print(f"{text}\n", end="", flush=True)
